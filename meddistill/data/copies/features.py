@@ -6,11 +6,13 @@ import cv2
 import numpy as np
 
 SIDE = 80  # of the thumbnail, which is square whatever the image's shape
-KEYPOINT_SIDE = 112  # keypoints are sought at about this many pixels a side
+KEYPOINT_SIDE = 96  # keypoints are sought at about this many pixels a side
 MAX_ASPECT = 4.0
 KEYPOINTS = 128
 DIMENSIONS = 64
-BLANK_DEVIATION = 2.0  # grey levels
+BLANK_DEVIATION = 2.0  # grey levels; an image that varies less is blank,
+BLANK_SPECKS = 0.005  # and so is one that is flat but for this share of its pixels
+MIN_KEYPOINT_CONTRAST = 0.01  # a quarter of SIFT's default, since scans are smoother than photographs
 
 RECORD = np.dtype(
     [
@@ -49,7 +51,8 @@ def signature(pixels: np.ndarray) -> bytes:
     grey = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2GRAY)
     thumbnail = resize(grey, SIDE, SIDE)
     record = np.zeros((), RECORD)
-    if thumbnail.std() < BLANK_DEVIATION:
+    specks = np.mean(np.abs(thumbnail - np.median(thumbnail)) > BLANK_DEVIATION)
+    if thumbnail.std() < BLANK_DEVIATION or specks < BLANK_SPECKS:
         return record.tobytes()
     record["resolution"] = min(SIDE, *grey.shape)
     record["thumbnail"] = thumbnail
@@ -61,8 +64,12 @@ def signature(pixels: np.ndarray) -> bytes:
     stretch = np.clip(grey.shape[1] / grey.shape[0], 1 / MAX_ASPECT, MAX_ASPECT) ** 0.5
     width, height = round(KEYPOINT_SIDE * stretch), round(KEYPOINT_SIDE / stretch)
     small = resize(grey, width, height)
-    sift = cv2.SIFT.create(2 * KEYPOINTS, 3, 0.01, 10, 1.6, True)
-    keypoints, descriptors = sift.detectAndCompute(cv2.normalize(small, small.copy(), 0, 255, cv2.NORM_MINMAX), None)
+    small = cv2.normalize(small, np.empty_like(small), 0, 255, cv2.NORM_MINMAX)
+    # Without precise upscaling, keypoints sit a fraction of a pixel off, which a flip doubles.
+    sift = cv2.SIFT.create(
+        3 * KEYPOINTS // 2, contrastThreshold=MIN_KEYPOINT_CONTRAST, enable_precise_upscale=True
+    )
+    keypoints, descriptors = sift.detectAndCompute(small, None)
     if keypoints:
         found = np.array([(*point.pt, point.angle, point.response * point.size) for point in keypoints])
         # Large keypoints go first: the fine ones of an enlarged crop have no match in its source.

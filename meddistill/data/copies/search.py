@@ -8,16 +8,16 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from meddistill.data.copies.compare import is_same, overlaps
-from meddistill.data.copies.features import DIMENSIONS, MIRROR, unpack
+from meddistill.data.copies.features import DIMENSIONS, KEYPOINTS, MIRROR, unpack
 from meddistill.data.copies.neighbours import Neighbours
 
 OUTLINE_NEIGHBOURS = 6
-OUTLINE_DISTANCE = 25**2  # squared, between outlines of length 127
-INDEXED_KEYPOINTS = 64
+OUTLINE_DISTANCE = 40**2  # squared, between outlines of length 127
 KEYPOINT_NEIGHBOURS = 16
 CANDIDATES = 12
-MAX_FAILURES = 3  # an image's candidates are tried, best first, until this many were no copy
-BATCH = 256
+MAX_FAILURES = 4  # an image's candidates are tried, best first, until this many were no copy
+HAND = 26  # a descriptor coefficient that a mirror negates and that is seldom near zero
+BATCH = 256  # images
 
 
 class Link(NamedTuple):
@@ -52,7 +52,8 @@ def find_copies(
     groups = DisjointSet(range(total))
     for link in found:
         groups.merge(link.first, link.second)
-    for image, candidates in _candidates(signatures, settled, _one_of_each(pictures, range(total))):
+    images = [image for image in _one_of_each(pictures, range(total)) if unpack(signatures[image])["count"]]
+    for image, candidates in _candidates(signatures, settled, images):
         record, failures = unpack(signatures[image]), 0
         for other in candidates:
             if failures == MAX_FAILURES or groups.connected(image, other):
@@ -90,14 +91,16 @@ def _same_links(signatures: Sequence[bytes], settled: int, pictures: DisjointSet
             if pictures.merge(twin, image):
                 yield Link(twin, image, True)
 
-    images = list(seen.values())
+    images = _one_of_each(pictures, seen.values())
     refused: set[tuple[int, int]] = set()
     # Many copies of a picture hide all other neighbours, so the search repeats with one image for each.
     while new := [image for image in images if image >= settled]:
-        distances, rows = Neighbours(outlines[images]).search(outlines[new], OUTLINE_NEIGHBOURS)
+        index = Neighbours(outlines[images], len(images))
+        index.add(outlines[images], np.array(images))
+        distances, others = index.search(outlines[new], OUTLINE_NEIGHBOURS)
         before = pictures.n_subsets
         for query, rank in np.argwhere(distances < OUTLINE_DISTANCE):
-            first, second = sorted((new[query], images[rows[query, rank]]))
+            first, second = sorted((new[query], int(others[query, rank])))
             if pictures.connected(first, second) or (first, second) in refused:
                 continue
             if is_same(unpack(signatures[first]), unpack(signatures[second])):
@@ -110,29 +113,34 @@ def _same_links(signatures: Sequence[bytes], settled: int, pictures: DisjointSet
         images = _one_of_each(pictures, images)
 
 
-def _candidates(signatures: Sequence[bytes], settled: int, images: list[int]) -> Iterator[tuple[int, list[int]]]:
+def _candidates(
+    signatures: Sequence[bytes], settled: int, images: list[int]
+) -> Iterator[tuple[int, list[int]]]:
     """For each new one of `images`, the others that share most keypoints with it, best first."""
-    keys = [_keys(unpack(signatures[image])) for image in images]
-    owners = np.repeat(images, [len(key) for key in keys])
-    new = [(image, key) for image, key in zip(images, keys, strict=True) if image >= settled and len(key)]
+    new = [image for image in images if image >= settled]
     if not new:
         return
-    index = Neighbours(np.concatenate(keys))
+    sample, _ = _keys(signatures, images[:: len(images) // BATCH + 1])
+    index = Neighbours(sample, len(images) * KEYPOINTS)
+    for start in range(0, len(images), BATCH):
+        index.add(*_keys(signatures, images[start : start + BATCH]))
     for start in range(0, len(new), BATCH):
-        batch, queries = zip(*new[start : start + BATCH], strict=True)
-        distances, rows = index.search(np.concatenate(queries), KEYPOINT_NEIGHBOURS)
-        distances = np.sqrt(np.where(rows < 0, 0, distances))
-        # A match counts by its lead over the last neighbour, so text that many images share counts for nothing.
-        weights = np.where(rows < 0, 0, distances.max(1, keepdims=True) - distances) ** 2
-        cuts = np.cumsum([len(query) for query in queries])[:-1]
-        for image, voters, votes in zip(batch, np.split(owners[rows], cuts), np.split(weights, cuts), strict=True):
-            others, slots = np.unique(voters.ravel(), return_inverse=True)
-            ranked = others[np.argsort(-np.bincount(slots, votes.ravel()), kind="stable")]
-            yield image, ranked[ranked != image][:CANDIDATES].tolist()
+        batch = new[start : start + BATCH]
+        keys, owners = _keys(signatures, batch)
+        distances, others = index.search(keys, KEYPOINT_NEIGHBOURS)
+        distances = np.sqrt(np.where(others < 0, 0, distances))
+        # A match counts by its lead over the last neighbour, so text that many images share gets no votes.
+        votes = (distances.max(1, keepdims=True) - distances) ** 2
+        for image in batch:
+            rows = slice(*np.searchsorted(owners, (image, image + 1)))
+            voted, slots = np.unique(others[rows].ravel(), return_inverse=True)
+            ranked = voted[np.argsort(-np.bincount(slots, votes[rows].ravel()), kind="stable")]
+            yield image, ranked[(ranked != image) & (ranked >= 0)][:CANDIDATES].tolist()
 
 
-def _keys(record: np.void) -> np.ndarray:
-    """The strongest descriptors (K x DIMENSIONS), each mirrored to one handedness so that flips match."""
-    descriptors = record["descriptors"][: min(record["count"], INDEXED_KEYPOINTS)]
-    return np.where(descriptors[:, [HAND]] < 0, descriptors * MIRROR, descriptors)
-HAND = 1
+def _keys(signatures: Sequence[bytes], images: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """All descriptors of `images` (K x DIMENSIONS), mirrored to one handedness, and the image of each (K)."""
+    records = [unpack(signatures[image]) for image in images]
+    keys = np.concatenate([record["descriptors"][: record["count"]] for record in records])
+    owners = np.repeat(images, [record["count"] for record in records])
+    return np.where(keys[:, [HAND]] < 0, keys * MIRROR, keys), owners

@@ -40,7 +40,7 @@ def _descriptor_basis() -> tuple[np.ndarray, np.ndarray]:
         wave *= np.cos(direction * harmonic * np.pi / 4 - sine * np.pi / 2)
         waves.append(wave / np.linalg.norm(wave))
         signs.append((-1) ** (down + sine))
-    return np.array(waves, np.float32).T, np.array(signs, np.int8)
+    return np.stack(waves, axis=1).astype(np.float32), np.array(signs, np.int8)
 
 
 _BASIS, MIRROR = _descriptor_basis()
@@ -77,7 +77,8 @@ def signature(pixels: np.ndarray) -> bytes:
         record["count"] = count = len(best)
         record["points"][:count] = (found[best, :2] + 0.5) * SIDE / (width, height) - 0.5
         record["angles"][:count] = np.round(found[best, 2] * 256 / 360) % 256
-        record["descriptors"][:count] = _quantise(np.sqrt(descriptors[best]) @ _BASIS)
+        # `@` would wake the BLAS threads, whose spinning halves the speed of the caller's own threads.
+        record["descriptors"][:count] = _quantise(np.einsum("kb,bd->kd", np.sqrt(descriptors[best]), _BASIS))
     return record.tobytes()
 
 

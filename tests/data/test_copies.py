@@ -136,9 +136,7 @@ def mixed() -> list[bytes]:
     return [signature(pixels) for pixels in images + copies]
 
 
-def test_a_resumed_search_compares_only_new_images(
-    mixed: list[bytes], monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_resumed_search_compares_only_new_images(mixed: list[bytes], monkeypatch: pytest.MonkeyPatch) -> None:
     earlier = find_copies(mixed[:37])
     compared: list[set[bytes]] = []
 

@@ -56,9 +56,7 @@ def _alignment(first: np.void, second: np.void) -> np.ndarray | None:
     """The 2 x 3 affine map from the first thumbnail to the second, if their keypoints suggest one."""
     if min(first["count"], second["count"]) < MIN_MATCHES:
         return None
-    source, target = max(
-        _matches(first, second, False), _matches(first, second, True), key=lambda m: len(m[0])
-    )
+    source, target = max(_matches(first, second, False), _matches(first, second, True), key=lambda m: len(m[0]))
     if len(source) < MIN_MATCHES:
         return None
     warp, inliers = cv2.estimateAffine2D(source, target, ransacReprojThreshold=1.5, maxIters=200)

@@ -66,9 +66,7 @@ def signature(pixels: np.ndarray) -> bytes:
     small = resize(grey, width, height)
     small = cv2.normalize(small, np.empty_like(small), 0, 255, cv2.NORM_MINMAX)
     # Without precise upscaling, keypoints sit a fraction of a pixel off, which a flip doubles.
-    sift = cv2.SIFT.create(
-        3 * KEYPOINTS // 2, contrastThreshold=MIN_KEYPOINT_CONTRAST, enable_precise_upscale=True
-    )
+    sift = cv2.SIFT.create(3 * KEYPOINTS // 2, contrastThreshold=MIN_KEYPOINT_CONTRAST, enable_precise_upscale=True)
     keypoints, descriptors = sift.detectAndCompute(small, None)
     if keypoints:
         found = np.array([(*point.pt, point.angle, point.response * point.size) for point in keypoints])

@@ -113,9 +113,7 @@ def _same_links(signatures: Sequence[bytes], settled: int, pictures: DisjointSet
         images = _one_of_each(pictures, images)
 
 
-def _candidates(
-    signatures: Sequence[bytes], settled: int, images: list[int]
-) -> Iterator[tuple[int, list[int]]]:
+def _candidates(signatures: Sequence[bytes], settled: int, images: list[int]) -> Iterator[tuple[int, list[int]]]:
     """For each new one of `images`, the others that share most keypoints with it, best first."""
     new = [image for image in images if image >= settled]
     if not new:

@@ -1,0 +1,1 @@
+"""params.yaml as typed, checked sections."""

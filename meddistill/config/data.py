@@ -1,0 +1,88 @@
+"""The sections that turn source files into pixels."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from meddistill.config.section import Section, Side, Text
+
+
+class Intensity(Section):
+    modality: Literal["auto", "ct", "mr"] = "auto"
+    """auto, ct or mr, for DICOM and NIfTI."""
+    ct_window: tuple[float, float] = (-1000, 400)
+    """The Hounsfield values that become black and white."""
+    percentiles: tuple[float, float] = (0.5, 99.5)
+    """The same for other images deeper than 8 bits, per file."""
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.ct_window[0] >= self.ct_window[1]:
+            raise ValueError("ct_window must be [low, high]")
+        if not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
+            raise ValueError("percentiles must be [low, high], within 0 to 100")
+        return self
+
+
+class Ingest(Section):
+    layout: str | None = Field(None, pattern=r"^((group|domain|any)/)*label(/(group|domain|any))*$")
+    """What nested folders mean, such as domain/label or label/group."""
+    label_map: dict[Text, Text | None] = {}
+    """Renames or merges classes; null drops one."""
+    domains: list[Text] = []
+    """Keep these domains only; empty keeps all."""
+    group_pattern: str | None = None
+    """A regular expression that finds the patient in a path."""
+    find_copies: bool = True
+    """Keep rotated, flipped, resized and cropped copies together."""
+    val_share: float = Field(0.15, gt=0, lt=1)
+    test_share: float = Field(0.1, gt=0, lt=1)
+    seed: int = Field(0, ge=0)
+    """Another seed, or other shares, start a fresh split."""
+    skip_unreadable: bool = False
+    """Report unreadable files and go on without them."""
+    expectations: list[dict[str, Any]] = []
+    """Your own Great Expectations checks on the manifest."""
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from error
+        return pattern
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.val_share + self.test_share > 0.9:
+            raise ValueError("val_share and test_share together must be 0.9 or less")
+        return self
+
+
+class Filters(Section):
+    median: Literal["none", "channel", "cube"] = "none"
+    """none, channel (3x3 in each colour) or cube (3x3x3)."""
+    equalize: bool = False
+    """Histogram equalization of Y in YCbCr."""
+    crop: float = Field(1.0, ge=0.1, le=1)
+    """The central share of each side that is kept."""
+    aspect: Literal["pad", "crop", "stretch"] = "pad"
+    """How an image becomes square: pad, crop or stretch."""
+
+
+class Preprocess(Filters):
+    size: Side | None = None
+    """Stored side in pixels; null follows the data, from 64 to 224."""
+    cost_weights: bool = True
+    """Weigh rare classes up in the loss."""
+    labels_per_class: int | None = Field(None, ge=1)
+    """For experiments: hide all but this many training labels."""
+
+
+class PixelRules(Filters):
+    """Everything that decides the pixels a model sees. It travels in the bundle."""
+
+    size: Side
+    intensity: Intensity = Intensity()

@@ -1,0 +1,142 @@
+"""The sections that say what is trained, and how."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from meddistill.config.section import Name, Section, Side, Text
+
+OUR_MODELS = ("compact", "dcsnet", "autoeus", "cnn", "cct")
+Metric = Literal["balanced_accuracy", "accuracy", "macro_f1", "macro_precision", "auroc"]
+
+
+class Augment(Section):
+    window: float = Field(0.72, ge=0.3, le=1)
+    """Three views in four show a window of this share of the side."""
+    flips: Literal["auto", "none", "horizontal", "all"] = "auto"
+    """none, horizontal or all; auto is all for colour, none for grey."""
+    rotate_deg: float = Field(0, ge=0, le=180)
+    shift_px: int = Field(0, ge=0, le=256)
+    scale: float = Field(0, ge=0, le=0.5)
+    """0.1 zooms between 0.9 and 1.1."""
+    colour: float = Field(0.2, ge=0, le=1)
+    """Strength of the brightness, contrast, saturation and tint jitter."""
+
+
+class Training(Section):
+    """How one model is built and fitted. A control shares all of this with its student."""
+
+    model: str = "compact"
+    """compact, dcsnet, autoeus, cnn, cct or any timm model."""
+    pretrained: bool | str = Field(True, union_mode="left_to_right")
+    """For timm models: true, false or a .safetensors file."""
+    size: Side | None = None
+    """The side that the model works at; null is the stored side."""
+    domains: list[Text] = []
+    epochs: int = Field(20, ge=1, le=10_000)
+    min_steps: int = Field(800, ge=0)
+    """Epochs on a small set are lengthened to reach this many steps."""
+    batch_size: int = Field(32, ge=2, le=4096)
+    lr: float = Field(3e-3, gt=0, le=1)
+    weight_decay: float = Field(0.05, ge=0, le=1)
+    schedule: Literal["cosine", "constant"] = "cosine"
+    patience: int | None = Field(None, ge=1)
+
+
+class Teacher(Training):
+    model: str
+    epochs: int = Field(3, ge=1, le=10_000)
+    min_steps: int = Field(150, ge=0)
+    lr: float = Field(1e-3, gt=0, le=1)
+    mode: Literal["finetune", "probe"] = "finetune"
+    adversarial_weight: float = Field(0, ge=0)
+
+
+class SelectTeacher(Section):
+    criteria: list[Metric | Literal["missed_cancers", "parameters"]] = []
+    """Teachers are ordered by their mean rank over these; empty is `metric`."""
+    benign_classes: list[Text] = []
+    """For missed_cancers: the other classes count as cancers."""
+
+    @model_validator(mode="after")
+    def _knows_benign(self) -> Self:
+        if "missed_cancers" in self.criteria and not self.benign_classes:
+            raise ValueError("the criterion missed_cancers needs benign_classes")
+        return self
+
+
+class Source(Section):
+    origin: str = Field(alias="from")
+    """models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME."""
+    views: int | None = Field(None, ge=1, le=256)
+    """Views an image in the bank; null follows the set's size."""
+    teachers: list[Name] = []
+    weights: Literal["equal", "confidence"] = "equal"
+    tau: float = Field(0.1, gt=0)
+    attention: bool = False
+
+
+class Range(Section):
+    low: float
+    high: float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and above 0 with log")
+        return self
+
+
+class Sweep(Section):
+    space: dict[str, list[Any] | Range] = Field(min_length=1)
+    trials: int | None = Field(None, ge=1, le=10_000)
+    prune: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_searched(self) -> Self:
+        for key, values in self.space.items():
+            if key in ("source", "sweep"):
+                raise ValueError(f"`{key}` can't be swept: add one student for each")
+            if values == [] or (isinstance(values, Range) and self.trials is None):
+                raise ValueError(f"`{key}` needs a list of values, or a range together with `trials`")
+        return self
+
+
+class Student(Training):
+    source: Name = "best"
+    temperature: float = Field(4, gt=0, le=1000)
+    alpha: float = Field(0.3, ge=0, le=1)
+    """The labels' share of the loss; the teacher has the rest."""
+    feature_weight: float = Field(1, ge=0)
+    """Weight of regressing the teacher's features."""
+    pseudo_weight: float = Field(0, ge=0)
+    pseudo_threshold: float = Field(0.95, gt=0, lt=1)
+    finetune_epochs: int = Field(0, ge=0, le=10_000)
+    sweep: Sweep | None = None
+
+    def trial(self, values: dict[str, Any]) -> "Student":
+        """This student with one setting of its sweep."""
+        return Student.model_validate({**self.model_dump(), **values, "sweep": None})
+
+    def control(self) -> Training:
+        return Training.model_validate(self.model_dump(include=set(Training.model_fields)))
+
+    @model_validator(mode="after")
+    def _sweeps_valid_values(self) -> Self:
+        for key, values in self.sweep.space.items() if self.sweep else ():
+            for value in (values.low, values.high) if isinstance(values, Range) else values:
+                try:
+                    self.trial({key: value})
+                except ValueError as error:
+                    raise ValueError(f"sweep.space: a student can't have `{key}: {value}`") from error
+        return self
+
+
+class Privacy(Section):
+    epsilon: float = Field(ge=0.1, le=100)
+    delta: float = Field(1e-5, gt=0, le=0.01)
+    clip: float = Field(1.0, gt=0)
+    epochs: int = Field(20, ge=1, le=1000)
+    batch_size: int = Field(128, ge=1, le=4096)
+    lr: float = Field(2e-3, gt=0, le=1)

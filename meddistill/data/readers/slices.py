@@ -1,0 +1,72 @@
+"""What every reader returns, and the limits and intensity rules that they share."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from meddistill.errors import UserError
+
+MAX_SLICE_PIXELS = 80_000_000
+MAX_FILE_PIXELS = 400_000_000
+PERCENTILE_SAMPLE = 2_000_000
+
+
+class Unreadable(UserError):
+    """Holds the reason alone: the caller knows the file."""
+
+
+@dataclass(frozen=True)
+class Slices:
+    pixels: np.ndarray
+    """uint8, N×H×W or N×H×W×3. A plain picture has N = 1."""
+    kind: str
+    """The format and colour mode, for the audit."""
+    patient: str = ""
+    pixel_aspect: float = 1.0
+    """A pixel's height over its width."""
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def rgb(self, index: int) -> np.ndarray:
+        """One slice as uint8 H×W×3, with square pixels."""
+        image = np.ascontiguousarray(self.pixels[index])
+        if 0.05 < abs(np.log(self.pixel_aspect)) < np.log(20):
+            height, width = image.shape[:2]
+            stretched = (
+                max(width, round(width / self.pixel_aspect)),
+                max(height, round(height * self.pixel_aspect)),
+            )
+            check_size(1, stretched[1], stretched[0])
+            image = cv2.resize(image, stretched)
+        return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else image
+
+
+def check_size(count: int, height: int, width: int) -> None:
+    """Readers call this on the header, before they decode."""
+    if height * width > MAX_SLICE_PIXELS:
+        raise Unreadable(f"{width}×{height} is past the limit of {MAX_SLICE_PIXELS:,} pixels: tile or shrink it")
+    if count * height * width > MAX_FILE_PIXELS:
+        raise Unreadable(
+            f"{count} slices of {width}×{height} are past the limit of {MAX_FILE_PIXELS:,} pixels: split the file"
+        )
+
+
+def window(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Map low..high to 0..255, a slice at a time so that a volume is never copied as floats."""
+    result = np.empty(values.shape, np.uint8)
+    gain = 255 / (high - low) if high > low else 0.0
+    for index, plane in enumerate(values):
+        result[index] = np.nan_to_num((plane.astype(np.float32) - low) * gain).clip(0, 255).round()
+    return result
+
+
+def percentile_range(values: np.ndarray, percentiles: tuple[float, float]) -> tuple[float, float]:
+    # An odd stride does not fall into step with rows, whose lengths are mostly even.
+    sample = values.flat[:: values.size // PERCENTILE_SAMPLE | 1].astype(np.float64)
+    sample = sample[np.isfinite(sample)]
+    if not sample.size:
+        raise Unreadable("it holds no finite value")
+    low, high = np.percentile(sample, percentiles)
+    return (float(low), float(high)) if high > low else (float(sample.min()), float(sample.max()))

@@ -1,0 +1,90 @@
+"""Listing a source of any kind, with a hash of each file's content."""
+
+import os
+import stat
+from dataclasses import replace
+from pathlib import Path
+
+from meddistill.data import demo, medmnist, table
+from meddistill.data.folders import read_folders
+from meddistill.data.listing import Entry, Listing
+from meddistill.data.memo import Memo
+from meddistill.errors import UserError
+from meddistill.files import digest, file_digest
+from meddistill.progress import progress
+
+
+def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: Path = Path()) -> Listing:
+    """List `source`, which may be relative to `base`. Sets that are drawn, downloaded or unpacked are kept under `home`."""
+    with Memo(cache / "hashes.db") as memo:
+        hashes = _Hashes(memo)
+        path = _locate(source, home.absolute(), base)
+        if path.suffix.lower() == ".npz":
+            folder = home.absolute() / "unpacked" / hashes.of(path)
+            if not folder.exists():
+                medmnist.unpack(path, folder)
+            path = folder
+        listing = list_files(path, layout)
+        entries = [hashes.added_to(entry) for entry in progress(listing.entries, "Hashing")]
+        memo.keep(hashes.used)
+    return replace(listing, entries=entries)
+
+
+def list_files(path: Path, layout: str | None) -> Listing:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a folder of images or a label table as the data.")
+    if path.is_dir() and layout is None:
+        # Reading the folders instead would lose the table's patients, and with them the sound split.
+        tables = [file for file in sorted(path.iterdir()) if file.is_file() and table.is_label_table(file)]
+        if len(tables) > 1:
+            names = ", ".join(file.name for file in tables)
+            raise UserError(f"{path} holds several label tables ({names}). Give one of them as the data.")
+        path = tables[0] if tables else path
+    if path.is_dir():
+        listing = read_folders(path, layout)
+    elif path.suffix.lower() in table.SUFFIXES:
+        listing = table.read_table(path)
+    else:
+        raise UserError(f"{path} is not a folder, a label table (.csv, .tsv, .xlsx) or a MedMNIST .npz.")
+    if all(entry.skipped for entry in listing.entries):
+        raise UserError(f"{path} holds no images (PNG, JPEG, TIFF, BMP, WebP, DICOM or NIfTI).")
+    return listing
+
+
+def _locate(source: str | None, home: Path, base: Path) -> Path:
+    if source is None:
+        drawn = home / "demo" / "labels.csv"
+        return drawn if drawn.exists() else demo.draw_set(drawn.parent)
+    if source.startswith(medmnist.PREFIX):
+        return medmnist.fetch(source.removeprefix(medmnist.PREFIX), home / "downloads")
+    path = (base / Path(source).expanduser()).resolve()
+    if home.resolve().is_relative_to(path):
+        raise UserError(f"the outputs would be written among the images in {path}. Put them in a folder outside it.")
+    if path.suffix.lower() == ".npz" and not path.is_file():
+        raise UserError(f"{path} does not exist.")
+    return path
+
+
+class _Hashes:
+    """Content hashes, remembered by size and times."""
+
+    def __init__(self, memo: Memo) -> None:
+        self.memo = memo
+        self.used: list[str] = []
+
+    def of(self, path: Path) -> str:
+        facts = path.stat()
+        if not stat.S_ISREG(facts.st_mode):
+            return ""
+        # The change time catches an edit that kept the size and restored the modification time.
+        key = digest(os.fsencode(path), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        self.used.append(key)
+        if (known := self.memo.get(key)) is None:
+            self.memo.put(key, known := file_digest(path).encode())
+        return known.decode()
+
+    def added_to(self, entry: Entry) -> Entry:
+        try:
+            return entry if entry.skipped else replace(entry, digest=self.of(Path(entry.path)))
+        except (OSError, ValueError):  # Ingest reports every such file, in one go.
+            return entry

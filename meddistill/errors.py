@@ -1,0 +1,32 @@
+"""Faults that the user can mend, and how a command reports them."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+# The flow retries a stage that ends in any other way.
+BAD_INPUT_EXIT = 2
+
+
+class UserError(Exception):
+    """Says what is wrong, where, and the fix."""
+
+
+class PassingError(UserError):
+    """May be gone at the next try, like a network fault."""
+
+
+def bullets(lines: Sequence[str]) -> str:
+    return "".join(f"\n  - {line}" for line in lines)
+
+
+@contextmanager
+def clean_exit() -> Iterator[None]:
+    """End the process with one message and no traceback when the fault is not a bug of ours."""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, PassingError | OSError) else BAD_INPUT_EXIT)
+    except KeyboardInterrupt:
+        sys.exit(130)

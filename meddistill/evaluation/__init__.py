@@ -1,0 +1,1 @@
+"""Metrics, calibration, export and the report."""

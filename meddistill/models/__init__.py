@@ -1,0 +1,1 @@
+"""Students of our own and timm models, behind one interface."""

@@ -1,0 +1,25 @@
+"""Self-contained HTML pages. Templates escape all text."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from PIL import Image
+
+
+def render(template: Path, **values: Any) -> str:
+    """Templates extend pages.html, which holds the style."""
+    loader = FileSystemLoader([template.parent, Path(__file__).parent])
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return pages.get_template(template.name).render(values)
+
+
+def inline(image: np.ndarray, longest: int = 224) -> str:
+    """uint8 H×W×3 as a data URI."""
+    picture = Image.fromarray(image)
+    picture.thumbnail((longest, longest))
+    picture.save(encoded := io.BytesIO(), "JPEG", quality=88)
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Using a bundle. Nothing here imports torch, MLflow, DVC or Prefect."""

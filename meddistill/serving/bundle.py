@@ -1,0 +1,56 @@
+"""A bundle is a folder with model.onnx and model.json. This is the format of the second."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from meddistill.config.data import PixelRules
+from meddistill.errors import UserError
+from meddistill.files import digest, file_digest, read_json, write_text
+from meddistill.serving.novelty import Detector
+
+FORMAT = 1
+NETWORK, CARD = "model.onnx", "model.json"
+
+
+class Calibration(BaseModel):
+    temperature: float = Field(gt=0)
+    """Probabilities are softmax(logits / temperature)."""
+
+
+class Card(BaseModel):
+    format: int = FORMAT
+    name: str
+    architecture: str
+    parameters: int
+    precision: str = "fp32"
+    classes: list[str]
+    """In the order of the network's outputs."""
+    preprocessing: PixelRules
+    calibration: Calibration
+    mlflow_run: str = ""
+    data_hash: str
+    privacy: dict[str, Any] | None = None
+    novelty: dict[str, Detector] = {}
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / CARD, self.model_dump_json(indent=1) + "\n")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Card":
+        if not (folder / CARD).is_file() or not (folder / NETWORK).is_file():
+            raise UserError(
+                f"{folder} is not a bundle: give a folder with {NETWORK} and {CARD}, such as models/student."
+            )
+        try:
+            values = read_json(folder / CARD)
+            if values["format"] > FORMAT:
+                raise UserError(f"{folder} was made by a newer meddistill (format {values['format']}). Upgrade.")
+            return cls.model_validate(values)
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{folder / CARD} is damaged. Copy the bundle again. ({error})") from error
+
+
+def bundle_digest(folder: Path) -> str:
+    return digest(file_digest(folder / NETWORK), file_digest(folder / CARD))

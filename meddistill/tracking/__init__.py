@@ -1,0 +1,1 @@
+"""The one door to MLflow. No path of a source file, patient id or picture goes through it."""

@@ -1,0 +1,50 @@
+"""The MLflow UI on this study's store."""
+
+import sys
+import webbrowser
+from urllib.parse import quote
+
+from meddistill.errors import UserError
+from meddistill.servers import running
+from meddistill.tracking import store
+from meddistill.tracking.runs import mark_dead_runs
+
+COLUMNS = (
+    *("tags.`role`", "tags.`teacher`", "metrics.`val_{metric}`", "metrics.`test_accuracy`"),
+    *(
+        "metrics.`test_balanced_accuracy`",
+        "metrics.`parameters`",
+        "metrics.`latency_ms`",
+        "params.`temperature`",
+    ),
+)
+
+
+def open_ui(experiment: str, metric: str, port: int, browse: bool) -> None:
+    """Serve until interrupted."""
+    if (store.remote_uri() or "").startswith("http"):
+        print(f"This study logs to {store.ui_address()}, which has its own UI.")
+        return
+    found = store.exists() and store.connect().get_experiment_by_name(experiment)
+    if not found:
+        raise UserError("nothing has been logged yet. Run `dvc repro` first.")
+    mark_dead_runs()
+    columns = quote(",".join(COLUMNS).format(metric=metric))
+    page = f"http://127.0.0.1:{port}/#/experiments/{found.experiment_id}/runs?selectedColumns={columns}"
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    with running([*command, "--backend-store-uri", store.uri(), "--no-serve-artifacts"], port, "/health") as server:
+        print(f"Compare the models at {page}\nStop with Ctrl-C.", flush=True)
+        if browse:
+            webbrowser.open(page)
+        server.wait()

@@ -1,0 +1,1 @@
+"""One loop, the tasks that plug into it, and the soft-label bank."""

@@ -1,0 +1,54 @@
+"""Distilling a student from a bank: the main fit, then a last fine-tuning or a private one."""
+
+from dataclasses import replace
+
+from meddistill.config.training import Student
+from meddistill.data.dataset import UNLABELLED
+from meddistill.training.bank import Bank
+from meddistill.training.batches import Shuffled
+from meddistill.training.checkpoint import snapshot
+from meddistill.training.job import Job
+from meddistill.training.loop import Stepper, best_epoch, fit
+from meddistill.training.tasks import Distillation, Supervised
+from meddistill.training.trained import Trained, conclude
+
+FINETUNE_LR_FACTOR = 0.1
+
+
+def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
+    data = job.data
+    model = job.build(settings, group_norm=job.privacy is not None)
+    task = Distillation(model, data, bank, settings)
+    rows = job.open_rows([] if job.privacy else settings.domains)
+    unlabelled = data.labels[rows] == UNLABELLED
+    plan = Shuffled(job.mixed(rows[~unlabelled], rows[unlabelled]), settings, job.seed, bank.view_count)
+    # With privacy on, this fit is a start on the open domains, and is judged on them.
+    judged = data.select("val", ["source"]) if job.privacy else data.scored("val")
+    watch = job.watch(model, judged if len(judged) else data.scored("val"), settings, bank.digest())
+    curves = fit(Stepper(task, settings), plan, job.views, settings, job.seed, watch)
+
+    if job.privacy:
+        from meddistill.training.privacy import fit_privately
+
+        private_curves, spent = fit_privately(job, job.privacy, task, settings)
+        return conclude(job, model, curves + private_curves, teachers=bank.teachers, privacy=spent)
+
+    if settings.finetune_epochs:
+        distilled = snapshot(model)
+        tuning = settings.model_copy(
+            update={
+                "epochs": settings.finetune_epochs,
+                "min_steps": settings.min_steps * settings.finetune_epochs // settings.epochs,
+                "lr": settings.lr * FINETUNE_LR_FACTOR,
+            }
+        )
+        labelled = data.labelled(job.open_rows(["target"] if data.target else settings.domains))
+        watch = replace(
+            job.watch(model, data.scored("val"), settings, bank.digest(), tuning),
+            title=f"{job.title}, tuning",
+        )
+        plan, before = Shuffled(labelled, tuning, job.seed), len(curves)
+        curves = curves + fit(Stepper(Supervised(model, data), tuning), plan, job.views, tuning, job.seed, watch)
+        if best_epoch(curves, watch.metric) < before:
+            model.load_state_dict(distilled)
+    return conclude(job, model, curves, teachers=bank.teachers)

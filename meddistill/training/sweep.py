@@ -1,0 +1,72 @@
+"""Searching a student's params with Optuna: a full grid, or TPE for a given number of trials."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import optuna
+
+from meddistill.config.training import Range, Student, Sweep
+from meddistill.training.trained import Trained
+
+Report = Callable[[dict[str, float]], None]
+Pruned = optuna.TrialPruned
+TRIALS_BEFORE_PRUNING = 3
+
+
+def grid(sweep: Sweep) -> list[dict[str, Any]]:
+    """Every setting in order. Empty for a sweep with `trials`, whose settings follow from its results."""
+    lists = {key: values for key, values in sweep.space.items() if isinstance(values, list)}
+    return [] if sweep.trials else [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
+
+
+def search(
+    student: Student, sweep: Sweep, metric: str, seed: int, train: Callable[[int, Student, Report], Trained]
+) -> tuple[Trained, Student, list[dict[str, Any]]]:
+    """The best model, its settings, and a row for each trial.
+
+    `train(number, settings, report)` calls `report` after each epoch, which raises Pruned to end a poor trial.
+    """
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # A cosine schedule says little until its second half.
+    median = optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING, n_warmup_steps=student.epochs // 2)
+    study = optuna.create_study(
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
+        pruner=median if sweep.prune else optuna.pruners.NopPruner(),
+    )
+    fixed = grid(sweep)
+    best: tuple[tuple[float, float], Trained, Student, int] | None = None
+    trials = []
+    for number in range(sweep.trials or len(fixed)):
+        trial = study.ask()
+        values = fixed[number] if fixed else {key: _suggest(trial, key, sweep.space[key]) for key in sweep.space}
+        settings, scores = student.trial(values), list[float]()
+
+        def report(row: dict[str, float], trial: optuna.Trial = trial, scores: list[float] = scores) -> None:
+            scores.append(row[f"val_{metric}"])
+            trial.report(scores[-1], len(scores))
+            if len(scores) < student.epochs and trial.should_prune():
+                raise Pruned
+
+        try:
+            trained = train(number, settings, report)
+        except Pruned:
+            study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+            trials.append({"values": values, "score": max(scores), "pruned": True})
+            continue
+        rank = (trained.record["val"][metric], -trained.record["val"]["loss"])
+        study.tell(trial, rank[0])
+        trials.append({"values": values, "score": rank[0], "pruned": False})
+        if best is None or rank > best[0]:
+            best = (rank, trained, settings, number)
+    assert best is not None, "the first trials are never pruned"
+    return best[1], best[2], [row | {"chosen": number == best[3]} for number, row in enumerate(trials)]
+
+
+def _suggest(trial: optuna.Trial, key: str, values: list[Any] | Range) -> Any:
+    if isinstance(values, list):
+        return values[trial.suggest_categorical(key, range(len(values)))]
+    if Student.model_fields[key].annotation in (float, float | None):
+        return trial.suggest_float(key, values.low, values.high, log=values.log)
+    return trial.suggest_int(key, int(values.low), int(values.high), log=values.log)

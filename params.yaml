@@ -1,0 +1,78 @@
+# docs/params.md in the meddistill repository lists every key.
+format: 1
+name: meddistill                # The MLflow experiment and the registered model.
+data: null                      # A folder, a label table, an .npz or medmnist:NAME; null is the demo set.
+metric: balanced_accuracy       # Decides every choice, on validation data.
+seed: 0
+target_domain: null             # Choose and score on this domain alone.
+privacy: null                   # For DP-SGD on the target domain, such as {epsilon: 8}.
+intensity:
+  modality: auto                # auto, ct or mr, for DICOM and NIfTI.
+  ct_window: [-1000, 400]       # The Hounsfield values that become black and white.
+  percentiles: [0.5, 99.5]      # The same for other images deeper than 8 bits, per file.
+ingest:
+  layout: null                  # What nested folders mean, such as domain/label or label/group.
+  label_map: {}                 # Renames or merges classes; null drops one.
+  domains: []                   # Keep these domains only; empty keeps all.
+  group_pattern: null           # A regular expression that finds the patient in a path.
+  find_copies: true             # Keep rotated, flipped, resized and cropped copies together.
+  val_share: 0.15
+  test_share: 0.1
+  seed: 0                       # Another seed, or other shares, start a fresh split.
+  skip_unreadable: false        # Report unreadable files and go on without them.
+  expectations: []              # Your own Great Expectations checks on the manifest.
+preprocess:
+  median: none                  # none, channel (3x3 in each colour) or cube (3x3x3).
+  equalize: false               # Histogram equalization of Y in YCbCr.
+  crop: 1.0                     # The central share of each side that is kept.
+  aspect: pad                   # How an image becomes square: pad, crop or stretch.
+  size: null                    # Stored side in pixels; null follows the data, from 64 to 224.
+  cost_weights: true            # Weigh rare classes up in the loss.
+  labels_per_class: null        # For experiments: hide all but this many training labels.
+augment:
+  window: 0.72                  # Three views in four show a window of this share of the side.
+  flips: auto                   # none, horizontal or all; auto is all for colour, none for grey.
+  rotate_deg: 0
+  shift_px: 0
+  scale: 0                      # 0.1 zooms between 0.9 and 1.1.
+  colour: 0.2                   # Strength of the brightness, contrast, saturation and tint jitter.
+teachers:
+  resnet18:
+    model: resnet18.a1_in1k
+    size: null                  # The side that the model works at; null is the stored side.
+    epochs: 3
+    min_steps: 150
+    batch_size: 32
+    lr: 0.001
+  efficientnet_b0:
+    model: efficientnet_b0.ra_in1k
+    size: null
+    epochs: 3
+    min_steps: 150
+    batch_size: 32
+    lr: 0.001
+select_teacher:
+  criteria: []                  # Teachers are ordered by their mean rank over these; empty is `metric`.
+  benign_classes: []            # For missed_cancers: the other classes count as cancers.
+sources:
+  best:
+    from: models/ranking/1      # models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME.
+    views: null                 # Views an image in the bank; null follows the set's size.
+students:
+  compact:
+    model: compact              # compact, dcsnet, autoeus, cnn, cct or any timm model.
+    size: null
+    epochs: 20
+    min_steps: 800              # Epochs on a small set are lengthened to reach this many steps.
+    batch_size: 32
+    lr: 0.003
+    source: best
+    temperature: 4
+    alpha: 0.3                  # The labels' share of the loss; the teacher has the rest.
+    feature_weight: 1           # Weight of regressing the teacher's features.
+evaluate:
+  int8_max_drop: 0.005          # Ship int8 if it costs less of `metric` than this; null never does.
+explain:
+  per_class: 3                  # Heatmaps for each class.
+  errors: 6                     # Heatmaps for the most confident errors.
+  shap_evals: 300               # Model calls for each SHAP picture; 0 draws none.

@@ -1,0 +1,1 @@
+"""Params overlays for `meddistill init --recipe`."""

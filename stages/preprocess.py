@@ -1,0 +1,17 @@
+"""Filter and resize each image into the pixel store, and weigh the classes."""
+
+from meddistill.stages import run_stage
+
+from meddistill import study
+from meddistill.config.params import Params
+from meddistill.data.dataset import build_dataset
+from meddistill.data.manifest import read_rows
+
+
+def main(params: Params) -> None:
+    manifest, private = read_rows(study.MANIFEST), params.privacy is not None
+    build_dataset(manifest, study.DATASET, params.preprocess, params.intensity, params.target_domain, private)
+
+
+if __name__ == "__main__":
+    run_stage(main)

@@ -19,7 +19,7 @@ stages:
   preprocess:
     cmd: python -m meddistill.stages.preprocess
     deps: [data/manifest.csv, data/scan/code/preprocess]
-    params: [preprocess, intensity, target_domain, privacy]
+    params: [preprocess, intensity, target_domain, privacy, seed]
     outs:
       - data/dataset: {persist: true}
 

@@ -37,17 +37,17 @@ augment:
   scale: 0                      # 0.1 zooms between 0.9 and 1.1.
   colour: 0.2                   # Strength of the brightness, contrast, saturation and tint jitter.
 teachers:
-  resnet18:
-    model: resnet18.a1_in1k
+  convnext:
+    model: convnext_atto.d2_in1k
     size: null                  # The side that the model works at; null is the stored side.
-    epochs: 3
+    epochs: 2
     min_steps: 150
     batch_size: 32
-    lr: 0.001
-  efficientnet_b0:
+    lr: 0.0003
+  efficientnet:
     model: efficientnet_b0.ra_in1k
     size: null
-    epochs: 3
+    epochs: 2
     min_steps: 150
     batch_size: 32
     lr: 0.001

@@ -1,16 +1,18 @@
 """The `meddistill` command. Each subcommand imports what it needs, so that `predict` starts at once."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from meddistill import study
 from meddistill.errors import UserError, clean_exit
 from meddistill.files import replacing
+
+if TYPE_CHECKING:
+    from meddistill.serving.predictor import Predictor
 
 app = typer.Typer(
     help="Distil a folder of medical images into a tiny, fast, explainable classifier. For research only.",
@@ -24,6 +26,7 @@ Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VAL
 Model = Annotated[str, typer.Argument(help="A bundle folder, or models:/NAME@ALIAS.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Stages at once on a machine. Default: 2, or one a GPU.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the stages on this Dask scheduler's workers.")]
 DATA_HELP = "A folder of images, a label table, a MedMNIST .npz or medmnist:NAME."
 
 
@@ -66,14 +69,28 @@ def audit(
 
 
 @app.command()
-def run(jobs: Jobs = None) -> None:
+def run(jobs: Jobs = None, dask: Dask = None) -> None:
     """Run this study as a Prefect flow, with independent stages side by side."""
     from meddistill.config.file import load
 
     load(study.PARAMS)
     from meddistill.flows.pipeline import pipeline
 
-    pipeline(str(Path.cwd()), jobs)
+    pipeline(str(Path.cwd()), jobs, dask)
+
+
+@app.command()
+def schedule(
+    cron: Annotated[str, typer.Option(help="When to run, in this machine's time zone, such as '0 2 * * *'.")],
+    port: Port = 4200,
+    jobs: Jobs = None,
+    dask: Dask = None,
+) -> None:
+    """Run this study on a schedule, with a Prefect server of its own unless PREFECT_API_URL names one."""
+    from meddistill.config.file import load
+    from meddistill.flows.schedule import schedule
+
+    schedule(Path.cwd(), load(study.PARAMS).name, cron, port, jobs, dask)
 
 
 @app.command()
@@ -94,12 +111,10 @@ def predict(
     explain: Annotated[Path | None, typer.Option(help="A folder for Grad-CAM pictures.")] = None,
 ) -> None:
     """Classify images. A file that can't be read gets an `error` row, and the exit status is then 1."""
-    from meddistill.serving.predictor import Predictor
     from meddistill.serving.results import check_outputs, drawing, write_csv
 
     check_outputs(paths, out, explain)
-    with _bundle(model) as folder:
-        predictor = Predictor(folder)
+    predictor = _open(model)
     predictions = predictor.predict(*paths)
     with ExitStack() as stack:
         file = sys.stdout
@@ -115,15 +130,44 @@ def predict(
         sys.exit(f"Error: {errors} of {rows} could not be read. The `error` column says why.")
 
 
-@contextmanager
-def _bundle(model: str) -> Iterator[Path]:
-    if model.startswith("models:"):
-        from meddistill.tracking.registry import fetched
+@app.command()
+def serve(model: Model, port: Port = 8000) -> None:
+    """Serve a web page and a JSON API on this machine. With an alias, it follows the alias."""
+    import uvicorn
 
-        with fetched(model) as folder:
-            yield folder
+    from meddistill.servers import LOOPBACK, require_free
+    from meddistill.serving.app import create_app
+
+    require_free(port)
+    if model.startswith("models:"):
+        from meddistill.tracking.following import Follower
+
+        web_app = create_app(Follower(model))
     else:
-        yield Path(model)
+        predictor = _open(model)
+        web_app = create_app(lambda: predictor)
+    print(f"Open http://{LOOPBACK}:{port}/ and stop with Ctrl-C.", flush=True)
+    uvicorn.run(web_app, host=LOOPBACK, port=port, log_level="warning")
+
+
+@app.command()
+def rollback() -> None:
+    """Make the last champion the champion again."""
+    from meddistill.config.file import load
+    from meddistill.tracking.registry import roll_back
+
+    name = load(study.PARAMS).name
+    print(f"models:/{name}@champion is now version {roll_back(name)}.")
+
+
+def _open(model: str) -> "Predictor":
+    if model.startswith("models:"):
+        from meddistill.tracking.registry import open_model
+
+        return open_model(model)
+    from meddistill.serving.predictor import Predictor
+
+    return Predictor(model)
 
 
 def main() -> None:

@@ -18,8 +18,9 @@ def render(template: Path, **values: Any) -> str:
 
 
 def inline(image: np.ndarray, longest: int = 224) -> str:
-    """uint8 H×W×3 as a data URI."""
+    """uint8 H×W×3, or ×4 with transparency, as a data URI."""
     picture = Image.fromarray(image)
     picture.thumbnail((longest, longest))
-    picture.save(encoded := io.BytesIO(), "JPEG", quality=88)
-    return f"data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
+    kind = "png" if picture.mode == "RGBA" else "jpeg"
+    picture.save(encoded := io.BytesIO(), kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"

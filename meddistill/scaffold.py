@@ -15,7 +15,7 @@ from meddistill.data import medmnist
 from meddistill.data.listing import Listing
 from meddistill.data.scan import list_files, scan
 from meddistill.errors import UserError
-from meddistill.suitability import EACH, check_domains, labelled_domains
+from meddistill.suitability import EACH, check_suitable, labelled_domains
 
 IGNORED = ("data", "models", "reports", "mlruns", ".cache", ".prefect", "dvc_plots")
 OWN = ("dvc.yaml", "dvc.lock", "params.yaml", ".git", ".gitignore", ".dvc", *IGNORED)
@@ -55,7 +55,7 @@ def create_study(folder: Path, params: Params) -> None:
         raise UserError(f"{folder} lies among the images in {params.data}. Choose a folder outside it.")
     listing = _preview(params)
     params = _one_teacher_a_domain(params, listing)
-    check_domains(params, listing)
+    check_suitable(params, listing)
 
     from dvc.repo import Repo
 

@@ -1,4 +1,4 @@
-"""Refusing, before any work, params that the data's domains can't serve."""
+"""Refusing, before any work, params that the data can't serve."""
 
 from meddistill.config.params import Params
 from meddistill.data.listing import Listing
@@ -12,7 +12,15 @@ def labelled_domains(params: Params, listing: Listing) -> list[str]:
     return sorted(name for name in found if name and name in (params.ingest.domains or found))
 
 
-def check_domains(params: Params, listing: Listing) -> None:
+def check_suitable(params: Params, listing: Listing) -> None:
+    labels = {params.ingest.label_map.get(entry.label, entry.label) or "" for entry in listing.entries} - {""}
+    if labels and (unknown := set(params.select_teacher.benign_classes) - labels):
+        classes = ", ".join(sorted(labels))
+        raise UserError(f"select_teacher.benign_classes: `{unknown.pop()}` is not a class. The data has {classes}.")
+    _check_domains(params, listing)
+
+
+def _check_domains(params: Params, listing: Listing) -> None:
     found = {entry.domain for entry in listing.entries if not entry.skipped} - {""}
     found &= set(params.ingest.domains or found)
     has = f"The data has {', '.join(sorted(found)) or 'no `domain` column'}."

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meddistill.stages import run_stage
-from meddistill.stages.training import log_outcome, train_and_log
+from meddistill.stages.training import checkpoints_for, log_outcome, make_job, train_and_log
 
 from meddistill import study
 from meddistill.config.params import Params
@@ -21,9 +21,14 @@ if TYPE_CHECKING:
     from meddistill.training.sweep import Report
 
 
-def main(params: Params, name: str) -> None:
+def main(params: Params, name: str, only_trial: str | None = None) -> None:
+    """With `only_trial`, a cluster's worker trains that trial of the grid, and leaves just its checkpoint."""
     student = params.students[name]
     bank = Bank.load(study.BANKS / student.source)
+    if only_trial and student.sweep:
+        job = replace(make_job(params, name), checkpoints=checkpoints_for(study.STUDENTS / name))
+        train_student(job, student.trial(student.sweep.grid()[int(only_trial)]), bank)
+        return
     tags = {"role": "student", "teacher": "+".join(Path(teacher).name for teacher in bank.teachers)}
 
     def train(job: Job, run: Run) -> tuple[Trained, Student]:

@@ -10,7 +10,9 @@ from meddistill.data.manifest import read_rows
 
 def main(params: Params) -> None:
     manifest, private = read_rows(study.MANIFEST), params.privacy is not None
-    build_dataset(manifest, study.DATASET, params.preprocess, params.intensity, params.target_domain, private)
+    build_dataset(
+        manifest, study.DATASET, params.preprocess, params.intensity, params.target_domain, private, params.seed
+    )
 
 
 if __name__ == "__main__":

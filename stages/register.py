@@ -31,7 +31,8 @@ def main(params: Params) -> None:
         holder = registry.aliases(name).get(registry.CHAMPION)
         promoted, reason = True, "It is the champion already."
         if holder != version:
-            promoted, reason = judge(candidate, _open(name, holder), val, params.metric)
+            champion = registry.open_model(f"models:/{name}/{holder}") if holder else None
+            promoted, reason = judge(candidate, champion, val, params.metric)
             registry.record_decision(name, version, reason)
         if promoted:
             registry.crown(name, version)
@@ -48,17 +49,8 @@ def main(params: Params) -> None:
         f"Registered {card.name} as {name} version {version}. {reason} The champion is version {decision['champion']}."
     )
     if total:
-        print(
-            f"Privacy spent over {total['releases']} releases: epsilon {total['epsilon']:.2f}, delta {total['delta']:g}."
-        )
+        print("Privacy spent over {releases} releases: epsilon {epsilon:.2f}, delta {delta:g}.".format(**total))
     print(f"Model:   {study.BUNDLE.absolute()}\nReport:  {study.REPORT.absolute()}\nCompare: meddistill ui")
-
-
-def _open(name: str, version: str | None) -> Predictor | None:
-    if version is None:
-        return None
-    with registry.fetched(f"models:/{name}/{version}") as bundle:
-        return Predictor(bundle)
 
 
 def _privacy_total(name: str) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ from meddistill.data.memo import Memo
 from meddistill.data.scan import scan
 from meddistill.files import digest, file_digest, write_text
 from meddistill.fingerprint import fingerprint
-from meddistill.suitability import check_domains
+from meddistill.suitability import check_suitable
 from meddistill.tracking import store
 
 STAGES = (
@@ -23,7 +23,7 @@ STAGES = (
 def main(params: Params) -> None:
     home = study.home()
     listing = scan(params.data, params.ingest.layout, home / "data", home / study.CACHE, base=home)
-    check_domains(params, listing)
+    check_suitable(params, listing)
     with Memo(home / study.CACHE / "models.db") as checked:
         for name, teacher in params.teachers.items():
             write_text(study.SCAN / "teachers" / name, _weights(teacher, checked))

@@ -47,8 +47,8 @@ class Params(Section):
     augment: Augment = Augment()
     teachers: dict[Name, Teacher] = Field(
         {
-            "resnet18": Teacher(model="resnet18.a1_in1k"),
-            "efficientnet_b0": Teacher(model="efficientnet_b0.ra_in1k"),
+            "convnext": Teacher(model="convnext_atto.d2_in1k"),
+            "efficientnet": Teacher(model="efficientnet_b0.ra_in1k", lr=1e-3),
         },
         min_length=1,
     )
@@ -111,6 +111,8 @@ class Params(Section):
             )
         if any(student.model not in PRIVATE_STUDENTS for student in self.students.values()):
             raise ValueError(f"privacy needs a student with a private form: {', '.join(PRIVATE_STUDENTS)}")
+        if any(student.processes > 1 for student in self.students.values()):
+            raise ValueError("a private student trains in one process: set its `processes` to 1")
         if self.preprocess.labels_per_class:
             raise ValueError(
                 "privacy can't be combined with preprocess.labels_per_class: "

@@ -1,5 +1,6 @@
 """The sections that say what is trained, and how."""
 
+from itertools import product
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -39,15 +40,24 @@ class Training(Section):
     batch_size: int = Field(32, ge=2, le=4096)
     lr: float = Field(3e-3, gt=0, le=1)
     weight_decay: float = Field(0.05, ge=0, le=1)
+    optimizer: Literal["muon", "adamw"] = "muon"
     schedule: Literal["cosine", "constant"] = "cosine"
     patience: int | None = Field(None, ge=1)
+    processes: int = Field(1, ge=1, le=64)
+
+    @model_validator(mode="after")
+    def _batch_divides(self) -> Self:
+        if self.batch_size % self.processes or self.batch_size < 2 * self.processes:
+            raise ValueError("batch_size must be a multiple of processes, and give each two images or more")
+        return self
 
 
 class Teacher(Training):
     model: str
-    epochs: int = Field(3, ge=1, le=10_000)
+    epochs: int = Field(2, ge=1, le=10_000)
     min_steps: int = Field(150, ge=0)
-    lr: float = Field(1e-3, gt=0, le=1)
+    lr: float = Field(3e-4, gt=0, le=1)
+    optimizer: Literal["muon", "adamw"] = "adamw"
     mode: Literal["finetune", "probe"] = "finetune"
     adversarial_weight: float = Field(0, ge=0)
 
@@ -92,6 +102,11 @@ class Sweep(Section):
     space: dict[str, list[Any] | Range] = Field(min_length=1)
     trials: int | None = Field(None, ge=1, le=10_000)
     prune: bool = True
+
+    def grid(self) -> list[dict[str, Any]]:
+        """Every setting in order. Empty with `trials`, as each setting then follows from the results before it."""
+        lists = {key: values for key, values in self.space.items() if isinstance(values, list)}
+        return [] if self.trials else [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 
     @model_validator(mode="after")
     def _can_be_searched(self) -> Self:

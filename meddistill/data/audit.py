@@ -61,11 +61,14 @@ def _findings(data: Ingested) -> list[str]:
     copied = _copied(rows)
     if len(copied):
         found.append(
-            f"{len(copied):,} images are copies of {copied['copies'].nunique():,} pictures, and stay together."
+            f"{len(copied):,} images form {copied['copies'].nunique():,} families of copies, each on one side."
         )
         for label, same in rows[rows["label"] != ""].groupby("label"):
             if same["copies"].nunique() <= len(same) / 2:
-                found.append(f"The {len(same):,} images of {label} are {same['copies'].nunique():,} distinct pictures.")
+                found.append(
+                    f"The {len(same):,} images of {label!s} are {same['key'].nunique():,} distinct images, "
+                    f"in {same['copies'].nunique():,} families of copies."
+                )
     twins = sorted({" and ".join(sorted(ids)[:4]) for ids in _patients(copied) if len(ids) > 1})
     if twins:
         found.append(

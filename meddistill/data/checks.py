@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Iterator
-from os.path import commonprefix
 from typing import Any
 
 import great_expectations as gx
@@ -116,8 +115,8 @@ def _likely_map(trained: list[str], strangers: list[str]) -> dict[str, str | Non
     mapping: dict[str, str | None] = {}
     for stranger in strangers:
         for name in trained:
-            if len(commonprefix([name.casefold(), stranger.casefold()])) == min(len(name), len(stranger)):
-                shorter, longer = sorted((name, stranger), key=len)
+            shorter, longer = sorted((name, stranger), key=len)
+            if longer.casefold().startswith(shorter.casefold()):
                 mapping[longer] = shorter
         if stranger not in mapping and stranger not in mapping.values():
             mapping[stranger] = None

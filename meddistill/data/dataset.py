@@ -56,6 +56,7 @@ def build_dataset(
     intensity: Intensity,
     target: str | None = None,
     private: bool = False,
+    seed: int = 0,
 ) -> None:
     """Write or update the set in `folder`. With `private`, nothing is measured on the target's images."""
     rows = manifest[manifest["split"].isin(SPLITS)].sort_values(["key", "label"], kind="stable", ignore_index=True)
@@ -64,7 +65,7 @@ def build_dataset(
     if target:
         _check_target(rows[focus], target)
     if settings.labels_per_class:
-        rows["label"] = _hide_labels(rows, focus, settings.labels_per_class)
+        rows["label"] = _hide_labels(rows, focus, settings.labels_per_class, seed)
 
     measured = rows[(rows["split"] == "train") & ~(focus & private)]
     if measured.empty:
@@ -97,9 +98,10 @@ def cost_weights(labels: pd.Series, classes: list[str]) -> list[float]:
     return [sum(counts) / (sum(map(bool, counts)) * count) if count else 1.0 for count in counts]
 
 
-def _hide_labels(rows: pd.DataFrame, focus: pd.Series, keep: int) -> pd.Series:
-    """Rows are in the order of their hashes, so the first of each class are a stable random sample."""
+def _hide_labels(rows: pd.DataFrame, focus: pd.Series, keep: int, seed: int) -> pd.Series:
+    """Keep the first of each class in the order of a hash: a random sample that is stable as data arrives."""
     pool = rows[focus & (rows["split"] == "train")]
+    pool = pool.sort_values("key", key=lambda keys: keys.map(lambda key: digest(seed, key)))
     return rows["label"].mask(rows.index.isin(pool.index[pool.groupby("label").cumcount() >= keep]), "")
 
 

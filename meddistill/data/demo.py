@@ -41,7 +41,7 @@ def _draw(random: np.random.Generator, label: str, stain: np.ndarray) -> tuple[n
     image = (stain + fibres[..., None]).astype(np.float32)
     for x, y in random.integers(0, SIDE, (22, 2)).tolist():
         cv2.circle(image, (x, y), 1, NUCLEUS, -1)
-    x, y, radius = *random.integers(16, SIDE - 16, 2).tolist(), int(random.integers(6, 10))
+    x, y, radius = random.integers((16, 16, 6), (SIDE - 16, SIDE - 16, 10)).tolist()
     if label == "cyst":
         cv2.circle(image, (x, y), radius, (244, 236, 244), -1)
         cv2.circle(image, (x, y), radius, NUCLEUS, 1)

@@ -28,11 +28,11 @@ def patient_ids(rows: pd.DataFrame, pattern: str | None) -> list[list[str]]:
     return [list(filter(None, ids)) for ids in zip(rows["group"], matched, rows["patient"], strict=True)]
 
 
-def join(rows: pd.DataFrame, ids: list[list[str]], links: Iterable[Sequence[str]]) -> list[str]:
+def join(rows: pd.DataFrame, ids: list[list[str]], links: Iterable[tuple[str, str, bool]]) -> list[str]:
     """Each row's group, joined by patient id, by volume and by copies. Named after a patient where one is known."""
     # The prefixes make a patient's id the least member. Ids that differ in letter case are one patient.
     files = [f"1 {digest}" for digest in rows["digest"]]
-    pairs = [(f"2 {first}", f"2 {second}") for first, second, *_ in links]
+    pairs = [(f"2 {first}", f"2 {second}") for first, second, _ in links]
     for file, key, blank, own in zip(files, rows["key"], rows["blank"], ids, strict=True):
         pairs += [(file, node) for name in own for node in (f"0 {name}", f"3 {name.casefold()}")]
         if not blank:

@@ -44,7 +44,7 @@ def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledgers: Pa
     rows = rows.sort_values(["name", "slice"], kind="stable", ignore_index=True)
     ids = groups.patient_ids(rows, settings.group_pattern)
     rows = rows.assign(
-        ids=ids,
+        ids=pd.Series(ids, dtype=object),
         patient=[own[0] if own else "" for own in ids],
         group=groups.join(rows, ids, links),
         copies=rows["key"].map(groups.components(rows["key"], [link[:2] for link in links])),

@@ -15,7 +15,7 @@ from meddistill.progress import progress
 
 
 def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: Path = Path()) -> Listing:
-    """List `source`, which may be relative to `base`. Sets that are drawn, downloaded or unpacked are kept under `home`."""
+    """List `source`, which may be relative to `base`. Drawn, downloaded and unpacked sets go under `home`."""
     with Memo(cache / "hashes.db") as memo:
         hashes = _Hashes(memo)
         path = _locate(source, home.absolute(), base)

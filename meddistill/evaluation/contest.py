@@ -39,10 +39,10 @@ def hold_contest(entrants: list[Entrant], data: Dataset, metric: str, int8_max_d
     # Whichever model ships was chosen against the private student, so it states that student's budget.
     privacy = next(filter(None, (entrant.record.get("privacy") for entrant in entrants)), None)
     for entrant in entrants:
-        model, record = load_model(entrant.trained), entrant.record
+        network, record = load_model(entrant.trained), entrant.record
         facts = {"mlflow_run": record.get("run_id", ""), "privacy": privacy if entrant.can_ship else None}
-        val[entrant.key] = bundling.make_bundle(model, entrant.name, data, entrant.bundle, **facts)
-        costs[entrant.key] = multiply_adds(model)
+        val[entrant.key] = bundling.make_bundle(network, entrant.name, data, entrant.bundle, **facts)
+        costs[entrant.key] = multiply_adds(network)
 
     def standing(entrant: Entrant) -> dict[str, float]:
         return headline(val[entrant.key] / Card.load(entrant.bundle).calibration.temperature, labels)

@@ -106,7 +106,7 @@ def reliability_chart(probabilities: np.ndarray, labels: np.ndarray) -> str:
     confidence, accuracy, share = reliability(np.log(probabilities + 1e-300), labels).T
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.plot(confidence, accuracy, color=ROLE_COLOURS["student"], linewidth=0.8)
-    axes.scatter(confidence, accuracy, 10 + 200 * share, ROLE_COLOURS["student"])
+    axes.scatter(confidence, accuracy, s=10 + 200 * share, c=ROLE_COLOURS["student"])
     return _uri(axes)
 
 
@@ -120,7 +120,7 @@ def tsne_charts(features: np.ndarray, colourings: list[np.ndarray]) -> list[str]
     for names in colourings:
         axes = _axes("", "")
         for name in np.unique(names):
-            axes.scatter(*points[names == name].T, 9, label=_short(name))
+            axes.scatter(points[names == name, 0], points[names == name, 1], s=9, label=_short(name))
         axes.set_axis_off()
         charts.append(_uri(axes))
     return charts

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from meddistill.config.training import SelectTeacher
-from meddistill.errors import UserError
 
 LOWER_IS_BETTER = ("missed_cancers", "parameters")
 
@@ -14,8 +13,6 @@ def rank_teachers(
     records: dict[str, dict[str, Any]], settings: SelectTeacher, metric: str, classes: list[str]
 ) -> list[dict[str, Any]]:
     """Best first, by mean rank over the criteria. Ties go to `metric`, then to the lower loss."""
-    if unknown := set(settings.benign_classes) - set(classes):
-        raise UserError(f"select_teacher.benign_classes: `{unknown.pop()}` is not one of {', '.join(classes)}.")
     benign = np.isin(classes, settings.benign_classes)
     rows = []
     for name, record in records.items():
@@ -23,7 +20,7 @@ def rank_teachers(
         if benign.any():
             row["missed_cancers"] = int(np.array(record["val_confusion"])[~benign][:, benign].sum())
         rows.append(row)
-    criteria = settings.criteria or [metric]
+    criteria: list[str] = [*settings.criteria] or [metric]
     for row in rows:
         row["ranks"] = {
             key: 1 + sum(other[key] < row[key] if key in LOWER_IS_BETTER else other[key] > row[key] for other in rows)

@@ -1,23 +1,22 @@
 """The model registry: versions, and the aliases @champion and @previous."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from meddistill.errors import UserError
 from meddistill.serving.bundle import CARD
+from meddistill.serving.predictor import Predictor
 from meddistill.tracking import store
 
 CHAMPION, PREVIOUS = "champion", "previous"
 
 
 def versions(name: str) -> list[Any]:
-    client, found = store.connect(), []
+    client = store.connect()
     page = client.search_model_versions(f"name = '{name}'")
-    found += page
+    found = list(page)
     while page.token:
         found += (page := client.search_model_versions(f"name = '{name}'", page_token=page.token))
     return found
@@ -75,9 +74,7 @@ def pinned(uri: str) -> str:
     return f"models:/{name}/{number}"
 
 
-@contextmanager
-def fetched(uri: str) -> Iterator[Path]:
-    """A passing copy of a registered bundle."""
+def open_model(uri: str) -> Predictor:
     source = pinned(uri)
     from mlflow.artifacts import download_artifacts
 
@@ -85,4 +82,4 @@ def fetched(uri: str) -> Iterator[Path]:
         card = next(Path(download_artifacts(source, dst_path=scratch)).rglob(CARD), None)
         if card is None:
             raise UserError(f"{uri} holds no meddistill bundle.")
-        yield card.parent
+        return Predictor(card.parent)

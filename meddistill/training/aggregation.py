@@ -9,8 +9,9 @@ from meddistill.models.classifier import Output
 from meddistill.training.batches import Batch, Shuffled
 from meddistill.training.hardware import device
 from meddistill.training.job import Job
-from meddistill.training.loop import Stepper, Watch, fit
+from meddistill.training.loop import Course, Watch, fit
 from meddistill.training.losses import label_loss
+from meddistill.training.stepper import Stepper
 
 WIDTH = 64
 FITTING = Training(epochs=3, min_steps=600, batch_size=64, lr=1e-3)
@@ -57,7 +58,7 @@ def aggregate(job: Job, features: Tensor) -> tuple[Tensor, Tensor]:
     rows = job.open_rows([])
     labelled = job.data.labelled(rows)
     plan = Shuffled(job.mixed(labelled, labelled[:0]), FITTING, job.seed, features.shape[1])
-    fit(Stepper(aggregator, FITTING), plan, None, FITTING, job.seed, Watch("Fitting the aggregator"))
+    fit(Stepper(aggregator, FITTING), Course(plan, None, FITTING, job.seed), Watch("Fitting the aggregator"))
     aggregator.eval()
     with torch.no_grad():
         outputs = [aggregator.combine(view.to(device())) for view in features.flatten(2).unbind(1)]

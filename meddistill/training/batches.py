@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from meddistill.config.training import Training
 from meddistill.threads import cores
 from meddistill.training.hardware import device
-from meddistill.training.views import WHOLE_EVERY, Views
+from meddistill.training.views import JITTER_DRAWS, WHOLE_EVERY, Views
 
 FRESH_VIEWS = 2**30
 # A scarce pool, such as a few labels among many unlabelled images, is repeated up to this share of the draws.
@@ -23,7 +23,10 @@ POOL_SHARE = 0.3
 class Step(NamedTuple):
     rows: np.ndarray
     views: np.ndarray
-    colour_seed: int | None = None
+    jitter: np.ndarray | None = None
+
+    def share(self, rank: int, processes: int) -> "Step":
+        return Step(*(part[rank::processes] for part in self if part is not None))
 
 
 class Batch(NamedTuple):
@@ -70,7 +73,7 @@ def draw_views(rows: np.ndarray, step: int, view_count: int, random: np.random.G
     else:
         nth = random.integers(view_count - wholes, size=len(rows))
         views = nth + nth // (WHOLE_EVERY - 1) + 1
-    return Step(rows, views, int(random.integers(2**62)))
+    return Step(rows, views, random.uniform(-1, 1, (len(rows), JITTER_DRAWS)))
 
 
 def mix(scarce: Sequence[np.ndarray], rest: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What every kind of training shares: the data, the study's choices, and scoring on validation rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -15,9 +15,9 @@ from meddistill.evaluation.metrics import headline
 from meddistill.files import digest
 from meddistill.fingerprint import fingerprint
 from meddistill.models.classifier import Architecture, Classifier
-from meddistill.training.batches import mix
+from meddistill.training.batches import FRESH_VIEWS, Shuffled, mix
 from meddistill.training.hardware import autocast, device
-from meddistill.training.loop import Watch
+from meddistill.training.loop import Course, Watch
 from meddistill.training.views import Views
 
 SCORING_BATCH = 32
@@ -26,7 +26,7 @@ SCORING_BATCH = 32
 @dataclass(frozen=True)
 class Job:
     data: Dataset
-    augment: Augment = Augment()
+    augment: Augment = field(default_factory=Augment)
     metric: str = "balanced_accuracy"
     seed: int = 0
     privacy: Privacy | None = None
@@ -60,6 +60,9 @@ class Job:
         if in_target.any():
             return mix([labelled[in_target]], np.concatenate([labelled[~in_target], unlabelled]))
         return mix([labelled], unlabelled)
+
+    def course(self, rows: np.ndarray, settings: Training, view_count: int = FRESH_VIEWS) -> Course:
+        return Course(Shuffled(rows, settings, self.seed, view_count), self.views, settings, self.seed)
 
     def watch(self, model: Classifier, rows: np.ndarray, *configuration: object) -> Watch:
         """Judge `model` on `rows`. Checkpoints are shared only by fits with the same `configuration`."""

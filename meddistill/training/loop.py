@@ -3,52 +3,36 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from meddistill.config.training import Training
 from meddistill.errors import UserError
 from meddistill.progress import progress
 from meddistill.training import checkpoint
-from meddistill.training.batches import Batch, Plan, load
+from meddistill.training.batches import Plan, load
 from meddistill.training.checkpoint import Curves, State
-from meddistill.training.hardware import autocast, place
+from meddistill.training.parallel import together
+from meddistill.training.stepper import Stepper
 from meddistill.training.views import Views
 
 WARM_UP_SHARE = 0.1
 CHECKPOINT_EVERY_S = 2
 
 
-class Stepper:
-    """Turns a batch into an update. Private training swaps in its own."""
+@dataclass(frozen=True)
+class Course:
+    """What a fit goes through."""
 
-    bf16 = True
-
-    def __init__(self, task: nn.Module, settings: Training) -> None:
-        self.task = place(task)
-        weights = [weight for weight in task.parameters() if weight.requires_grad]
-        groups = [
-            {
-                "params": [weight for weight in weights if weight.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer: torch.optim.Optimizer = torch.optim.AdamW(groups, settings.lr, fused=True)
-
-    def __call__(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """Returns the losses to log."""
-        with autocast(self.bf16):
-            losses = {name: loss.mean() for name, loss in self.task(batch).items()}
-        torch.stack(list(losses.values())).sum().backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return {name: loss.detach() for name, loss in losses.items()}
+    plan: Plan
+    views: Views | None
+    settings: Training
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -63,29 +47,33 @@ class Watch:
     checkpoints: Path | None = None
 
 
-def fit(stepper: Stepper, plan: Plan, views: Views | None, settings: Training, seed: int, watch: Watch) -> Curves:
+def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
     """Train, and leave the task with the weights of its best epoch."""
-    task, folder = stepper.task, watch.checkpoints
+    task, folder, settings = stepper.task, watch.checkpoints, course.settings
     state = (folder and checkpoint.restore(folder, task, stepper.optimizer)) or State([], {})
+    first, saved_at = len(state.curves), time.monotonic()
+    if first:
+        print(f"{watch.title}: resuming after epoch {first}")
     for row in state.curves:
         watch.on_epoch(row)
-    epochs = range(len(state.curves), settings.epochs)
-    batches = load(views, chain.from_iterable(map(plan.epoch, epochs)))
-    saved_at = time.monotonic()
-    with progress(None, watch.title, len(epochs) * plan.steps) as bar:
-        for epoch in epochs:
-            if settings.patience and epoch - best_epoch(state.curves, watch.metric) > settings.patience:
-                break
-            torch.manual_seed(seed * 100_003 + epoch)  # So that a resumed fit draws the same dropout.
-            rates = (_rate(settings, (epoch + step / plan.steps), plan.steps) for step in range(plan.steps))
-            row = _epoch(stepper, zip(rates, islice(batches, plan.steps), strict=True), bar.update)
-            row |= watch.validate()
+
+    def finished() -> bool:
+        since_best = len(state.curves) - 1 - best_epoch(state.curves, watch.metric)
+        return len(state.curves) == settings.epochs or since_best >= (settings.patience or math.inf)
+
+    with (
+        together(stepper, settings, partial(_follow, course, first)),
+        progress(None, watch.title, (settings.epochs - first) * course.plan.steps) as bar,
+    ):
+        epochs = _epochs(stepper, course, first, 0, bar.update)
+        while not finished():
+            row = next(epochs) | watch.validate()
             if not all(map(math.isfinite, row.values())):
-                raise UserError(f"{watch.title} diverged in epoch {epoch + 1}. Lower its `lr`.")
+                raise UserError(f"{watch.title} diverged in epoch {len(state.curves) + 1}. Lower its `lr`.")
             state.curves.append(row)
-            if best_epoch(state.curves, watch.metric) == epoch:
+            if best_epoch(state.curves, watch.metric) == len(state.curves) - 1:
                 state.best = checkpoint.snapshot(task)
-            if folder and (time.monotonic() - saved_at > CHECKPOINT_EVERY_S or epoch == epochs[-1]):
+            if folder and (finished() or time.monotonic() - saved_at > CHECKPOINT_EVERY_S):
                 checkpoint.save(folder, task, stepper.optimizer, state)
                 saved_at = time.monotonic()
             bar.set_postfix({name: row[name] for name in row if name == watch.metric}, refresh=False)
@@ -100,23 +88,32 @@ def best_epoch(curves: Curves, metric: str) -> int:
     return max(ranks)[-1] if ranks else 0
 
 
-def _epoch(stepper: Stepper, steps: Iterable[tuple[float, Batch]], tick: Callable[[], object]) -> dict[str, float]:
-    started = time.perf_counter()
-    stepper.task.train()
-    losses = defaultdict(list)
-    for rate, batch in steps:
-        for group in stepper.optimizer.param_groups:
-            group["lr"] = rate
-        for name, loss in stepper(batch).items():
-            losses[f"train_loss_{name}"].append(loss)
-        tick()
-    row = {name: torch.stack(values).mean().item() for name, values in losses.items()}
-    return row | {"epoch_s": time.perf_counter() - started}
+def _epochs(
+    stepper: Stepper, course: Course, first: int, rank: int, tick: Callable[[], object]
+) -> Iterator[dict[str, float]]:
+    """Train an epoch for each item taken, and yield its mean losses."""
+    plan, settings = course.plan, course.settings
+    epochs = range(first, settings.epochs)
+    batches = load(
+        course.views, (step.share(rank, settings.processes) for epoch in epochs for step in plan.epoch(epoch))
+    )
+    for epoch in epochs:
+        started, losses = time.perf_counter(), defaultdict(list)
+        torch.manual_seed(course.seed * 100_003 + epoch)  # So that a resumed fit draws the same dropout.
+        stepper.task.train()
+        for step, batch in enumerate(islice(batches, plan.steps), start=epoch * plan.steps):
+            for name, loss in stepper(batch, _rate(settings, step, settings.epochs * plan.steps)).items():
+                losses[f"train_loss_{name}"].append(loss)
+            tick()
+        row = {name: torch.stack(values).mean().item() for name, values in losses.items()}
+        yield row | {"epoch_s": time.perf_counter() - started}
 
 
-def _rate(settings: Training, epochs_done: float, steps: int) -> float:
+def _follow(course: Course, first: int, stepper: Stepper, rank: int) -> None:
+    list(_epochs(stepper, course, first, rank, lambda: None))
+
+
+def _rate(settings: Training, step: int, steps: int) -> float:
     if settings.schedule == "constant":
         return settings.lr
-    done = epochs_done / settings.epochs
-    warm = min(1.0, (done + 1 / (steps * settings.epochs)) / WARM_UP_SHARE)
-    return settings.lr * warm * (1 + math.cos(math.pi * done)) / 2
+    return settings.lr * min(1.0, (step + 1) / steps / WARM_UP_SHARE) * (1 + math.cos(math.pi * step / steps)) / 2

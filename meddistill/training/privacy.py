@@ -21,7 +21,8 @@ from meddistill.training.batches import FRESH_VIEWS, Batch, Step, draw_views
 from meddistill.training.checkpoint import Curves
 from meddistill.training.hardware import device
 from meddistill.training.job import Job
-from meddistill.training.loop import Stepper, fit
+from meddistill.training.loop import Course, fit
+from meddistill.training.stepper import Stepper
 from meddistill.training.tasks import Distillation, Supervised
 
 # Bounds memory, not privacy: a group's mean gradient is clipped however many images it has.
@@ -47,7 +48,9 @@ class Poisson:
         for index in range(self.steps):
             taken = np.flatnonzero(random.random(len(self.members)) < self.rate)
             rows = [random.permutation(self.members[group])[:IMAGES_A_GROUP] for group in taken]
-            yield draw_views(np.concatenate(rows or [[NOBODY]]), number * self.steps + index, self.view_count, random)
+            yield draw_views(
+                np.concatenate(rows or [np.array([NOBODY])]), number * self.steps + index, self.view_count, random
+            )
 
 
 class PrivateStepper(Stepper):
@@ -77,10 +80,10 @@ class PrivateStepper(Stepper):
         self.accountant = RDPAccountant()
         self.optimizer.attach_step_hook(self.accountant.get_optimizer_hook_fn(plan.rate))
 
-    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+    def update(self, batch: Batch) -> dict[str, Tensor]:
         """Returns no losses: they are computed from protected images without noise."""
         self.optimizer.zero_grad(set_to_none=True)
-        sum(loss.sum() for loss in self.task(batch).values()).backward()
+        torch.stack(list(self.task(batch).values())).sum().backward()
         _, owners, counts = self.groups[batch.rows].unique(return_inverse=True, return_counts=True)
         shares = torch.zeros(len(counts), len(owners), device=device())
         shares[owners, torch.arange(len(owners))] = (batch.rows != NOBODY) / counts[owners]
@@ -118,7 +121,7 @@ def fit_privately(job: Job, privacy: Privacy, task: Distillation, student: Stude
         if epochs:
             settings = student.model_copy(update={"epochs": epochs, "lr": lr, "patience": None})
             stepper = PrivateStepper(phase, settings, data.groups, privacy.clip, noise, plan)
-            curves += fit(stepper, plan, job.views, settings, job.seed, watch)
+            curves += fit(stepper, Course(plan, job.views, settings, job.seed), watch)
             stepper.hooks.to_standard_module()
             account.history += stepper.accountant.history
     return curves, {

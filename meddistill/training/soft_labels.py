@@ -68,7 +68,8 @@ def _run(job: Job, models: list[Classifier], train: np.ndarray, count: int) -> t
     shape = (len(job.data.labels), count, len(models))
     logits = torch.zeros(*shape, len(job.data.classes), device=device())
     features = torch.zeros(*shape, FEATURES, dtype=torch.float16, device=device())
-    waiting, reducers = [], []
+    waiting = []
+    reducers: list[tuple[Tensor, Tensor]] = []
     for done, batch in enumerate(progress(load(job.views, steps), job.title, len(parts) * count), start=1):
         with autocast():
             outputs = [model(batch.pixels) for model in models]

@@ -5,10 +5,10 @@ from dataclasses import replace
 from meddistill.config.training import Student
 from meddistill.data.dataset import UNLABELLED
 from meddistill.training.bank import Bank
-from meddistill.training.batches import Shuffled
 from meddistill.training.checkpoint import snapshot
 from meddistill.training.job import Job
-from meddistill.training.loop import Stepper, best_epoch, fit
+from meddistill.training.loop import best_epoch, fit
+from meddistill.training.stepper import Stepper
 from meddistill.training.tasks import Distillation, Supervised
 from meddistill.training.trained import Trained, conclude
 
@@ -21,11 +21,11 @@ def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
     task = Distillation(model, data, bank, settings)
     rows = job.open_rows([] if job.privacy else settings.domains)
     unlabelled = data.labels[rows] == UNLABELLED
-    plan = Shuffled(job.mixed(rows[~unlabelled], rows[unlabelled]), settings, job.seed, bank.view_count)
+    course = job.course(job.mixed(rows[~unlabelled], rows[unlabelled]), settings, bank.view_count)
     # With privacy on, this fit is a start on the open domains, and is judged on them.
     judged = data.select("val", ["source"]) if job.privacy else data.scored("val")
     watch = job.watch(model, judged if len(judged) else data.scored("val"), settings, bank.digest())
-    curves = fit(Stepper(task, settings), plan, job.views, settings, job.seed, watch)
+    curves = fit(Stepper(task, settings), course, watch)
 
     if job.privacy:
         from meddistill.training.privacy import fit_privately
@@ -47,8 +47,8 @@ def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
             job.watch(model, data.scored("val"), settings, bank.digest(), tuning),
             title=f"{job.title}, tuning",
         )
-        plan, before = Shuffled(labelled, tuning, job.seed), len(curves)
-        curves = curves + fit(Stepper(Supervised(model, data), tuning), plan, job.views, tuning, job.seed, watch)
+        before = len(curves)
+        curves = curves + fit(Stepper(Supervised(model, data), tuning), job.course(labelled, tuning), watch)
         if best_epoch(curves, watch.metric) < before:
             model.load_state_dict(distilled)
     return conclude(job, model, curves, teachers=bank.teachers)

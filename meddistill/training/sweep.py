@@ -1,7 +1,6 @@
 """Searching a student's params with Optuna: a full grid, or TPE for a given number of trials."""
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import optuna
@@ -12,12 +11,6 @@ from meddistill.training.trained import Trained
 Report = Callable[[dict[str, float]], None]
 Pruned = optuna.TrialPruned
 TRIALS_BEFORE_PRUNING = 3
-
-
-def grid(sweep: Sweep) -> list[dict[str, Any]]:
-    """Every setting in order. Empty for a sweep with `trials`, whose settings follow from its results."""
-    lists = {key: values for key, values in sweep.space.items() if isinstance(values, list)}
-    return [] if sweep.trials else [dict(zip(lists, values, strict=True)) for values in product(*lists.values())]
 
 
 def search(
@@ -35,7 +28,7 @@ def search(
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
         pruner=median if sweep.prune else optuna.pruners.NopPruner(),
     )
-    fixed = grid(sweep)
+    fixed = sweep.grid()
     best: tuple[tuple[float, float], Trained, Student, int] | None = None
     trials = []
     for number in range(sweep.trials or len(fixed)):

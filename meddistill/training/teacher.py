@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from meddistill.config.training import Teacher, Training
 from meddistill.data.dataset import UNLABELLED
-from meddistill.training.batches import Shuffled
 from meddistill.training.job import Job
-from meddistill.training.loop import Stepper, fit
+from meddistill.training.loop import fit
+from meddistill.training.stepper import Stepper
 from meddistill.training.tasks import Adversarial, Supervised
 from meddistill.training.trained import Trained, conclude
 
@@ -29,14 +29,14 @@ def train_teacher(job: Job, settings: Teacher) -> Trained:
         rows = _with_others(rows, others, job.seed)
     if settings.mode == "probe":
         settings = settings.model_copy(update={"lr": settings.lr * PROBE_LR_FACTOR})
-        _freeze(model.body)
+        model.body.requires_grad_(False).register_forward_pre_hook(_to_eval)
 
     # A teacher of other domains is judged and calibrated where it is at home.
     at_home = data.target is not None and not data.in_target[own].any()
     judged = data.select("val", sorted(set(data.rows["domain"].iloc[own]))) if at_home else data.scored("val")
     judged = judged if len(judged) else data.scored("val")
     watch = job.watch(model, judged, settings)
-    curves = fit(Stepper(task, settings), Shuffled(rows, settings, job.seed), job.views, settings, job.seed, watch)
+    curves = fit(Stepper(task, settings), job.course(rows, settings), watch)
     return conclude(job, model, curves, judged)
 
 
@@ -45,13 +45,9 @@ def train_control(job: Job, settings: Training) -> Trained:
     domains = [] if job.privacy else settings.domains
     rows = job.data.labelled(job.open_rows(domains))
     model = job.build(settings)
-    plan = Shuffled(job.mixed(rows, rows[:0]), settings, job.seed)
-    watch = job.watch(model, job.data.scored("val"), settings)
-    return conclude(
-        job,
-        model,
-        fit(Stepper(Supervised(model, job.data), settings), plan, job.views, settings, job.seed, watch),
-    )
+    task, watch = Supervised(model, job.data), job.watch(model, job.data.scored("val"), settings)
+    curves = fit(Stepper(task, settings), job.course(job.mixed(rows, rows[:0]), settings), watch)
+    return conclude(job, model, curves)
 
 
 def _with_others(rows: np.ndarray, others: np.ndarray, seed: int) -> np.ndarray:
@@ -60,10 +56,6 @@ def _with_others(rows: np.ndarray, others: np.ndarray, seed: int) -> np.ndarray:
     return np.concatenate([rows, np.resize(np.random.default_rng(seed).permutation(others), count)])
 
 
-def _freeze(body: nn.Module) -> None:
-    """BatchNorm's statistics are frozen too, whatever mode the loop sets."""
-
-    def to_eval(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        module.eval()
-
-    body.requires_grad_(False).register_forward_pre_hook(to_eval)
+def _to_eval(body: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """Freezes BatchNorm's statistics too, whatever mode the loop sets."""
+    body.eval()

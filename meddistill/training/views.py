@@ -1,5 +1,6 @@
 """Augmentation. A view's geometry follows from its number alone, so a bank needs to store no pixels."""
 
+import random
 from typing import Any
 
 import albumentations
@@ -9,55 +10,54 @@ import numpy as np
 from meddistill.config.training import Augment
 from meddistill.data.dataset import Dataset
 
-# View 0, 4, 8 and so on show the whole image, as prediction does. The rest show a window, which costs less.
+# Views 0, 4, 8 and so on show the whole image, as prediction does. The rest show a window, which costs less.
 WHOLE_EVERY = 4
+JITTER_DRAWS = 12
 GREY = np.array([0.299, 0.587, 0.114])
-
-
-class _ColourJitter(albumentations.ImageOnlyTransform):
-    """Brightness, contrast, saturation and tint as one matrix: a tenth of ColorJitter's cost."""
-
-    def __init__(self, strength: float, coloured: bool) -> None:
-        super().__init__(p=1)
-        self.strength, self.coloured = strength, coloured
-
-    def get_params(self) -> dict[str, Any]:
-        brightness, contrast, saturation, *tint = self.random_generator.uniform(-1, 1, 12) * self.strength
-        matrix = np.eye(3)
-        if self.coloured:
-            mixing = np.reshape(tint, (3, 3)) / 6
-            matrix = (1 + saturation) * matrix - saturation * GREY + mixing
-        offset = np.full((3, 1), 128 * (brightness / 2 - contrast / 2))
-        return {"matrix": np.hstack([matrix * (1 + contrast / 2), offset])}
-
-    def apply(self, img: np.ndarray, matrix: np.ndarray, **params: Any) -> np.ndarray:
-        return cv2.transform(img, matrix)
 
 
 class Views:
     def __init__(self, data: Dataset, settings: Augment, seed: int) -> None:
-        self.store = data.store
+        self.store, self._strength, self._coloured = data.store, settings.colour, data.coloured
         self._seeds = [(int(key[:12], 16) + seed) << 32 for key in data.rows["key"]]
         side = min(data.store.size, max(32, 8 * round(data.store.size * settings.window / 8)))
-        moves = _moves(settings, data.coloured)
-        window = [albumentations.RandomCrop(side, side)] if settings.window < 1 else []
-        self._whole = albumentations.Compose(moves)
-        self._window = albumentations.Compose(window + moves)
-        self._colour = _ColourJitter(settings.colour, data.coloured) if settings.colour else None
+        self._whole = _moves(settings, data.coloured)
+        self._window = [albumentations.RandomCrop(side, side)] * (settings.window < 1) + self._whole
+        # One pair of generators for all transforms: Compose would build a new pair for each image and transform.
+        self._bits, self._random = np.random.SFC64(), random.Random()
+        for move in self._window:
+            move.set_random_state(np.random.Generator(self._bits), self._random)
 
-    def render(self, rows: np.ndarray, views: np.ndarray, colour_seed: int | None = None) -> np.ndarray:
-        """uint8 N×S×S×3 for views of one kind. Only the model in training gets colour jitter; a bank does not."""
-        images = []
-        if self._colour and colour_seed is not None:
-            self._colour.set_random_seed(colour_seed)
-        for row, view in zip(rows.tolist(), views.tolist(), strict=True):
-            geometry = self._window if view % WHOLE_EVERY else self._whole
-            geometry.set_random_seed(self._seeds[row] + view)
-            image = geometry(image=self.store[row])["image"]
-            if self._colour and colour_seed is not None:
-                image = self._colour(image=image)["image"]
-            images.append(image)
-        return np.stack(images)
+    def render(self, rows: np.ndarray, views: np.ndarray, jitter: np.ndarray | None = None) -> np.ndarray:
+        """uint8 N×S×S×3 for views of one kind.
+
+        `jitter` is N×JITTER_DRAWS in −1..1. Only the model in training gets it: a bank sees the plain colours.
+        """
+        images = [self._view(row, view) for row, view in zip(rows.tolist(), views.tolist(), strict=True)]
+        if jitter is None or not self._strength:
+            return np.stack(images)
+        batch = np.empty((len(images), *images[0].shape), np.uint8)
+        for image, matrix, target in zip(images, self._colour_matrices(jitter), batch, strict=True):
+            cv2.transform(image, matrix, target)
+        return batch
+
+    def _view(self, row: int, view: int) -> np.ndarray:
+        self._random.seed(self._seeds[row] + view)
+        words = np.frombuffer(self._random.randbytes(32), np.uint64)
+        self._bits.state = {"bit_generator": "SFC64", "state": {"state": words}, "has_uint32": 0, "uinteger": 0}
+        image = self.store[row]
+        for move in self._window if view % WHOLE_EVERY else self._whole:
+            image = move(image=image)["image"]
+        return image
+
+    def _colour_matrices(self, jitter: np.ndarray) -> np.ndarray:
+        """Brightness, contrast, saturation and tint as one 3×4 matrix an image, at a fraction of ColorJitter's cost."""
+        draws = jitter * self._strength
+        brightness, contrast, saturation = draws.T[:3, :, None, None]
+        mixing = np.eye(3)
+        if self._coloured:
+            mixing = (1 + saturation) * mixing - saturation * GREY + draws[:, 3:].reshape(-1, 3, 3) / 6
+        return np.concatenate([mixing * (1 + contrast / 2), np.repeat(64 * (brightness - contrast), 3, axis=1)], axis=2)
 
 
 def _moves(settings: Augment, coloured: bool) -> list[Any]:

@@ -1,0 +1,94 @@
+"""EMTKD with its baselines and ablations, as one table of test balanced accuracy on each target domain.
+
+python benchmarks/emtkd.py labels.csv bccd jiangxi --labels 5
+"""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+from prepared import prepare
+
+from meddistill.config.training import Privacy, Teacher
+from meddistill.evaluation.metrics import headline
+from meddistill.scaffold import compose
+from meddistill.training.bank import Bank
+from meddistill.training.job import Job
+from meddistill.training.soft_labels import Tutor, fill_bank
+from meddistill.training.student import train_student
+from meddistill.training.teacher import train_control, train_teacher
+from meddistill.training.trained import Trained
+
+
+def experiment(options: argparse.Namespace, target: str, seed: int) -> dict[str, float]:
+    """The seed draws the split, the labelled images and the training."""
+    settings = [f"target_domain={target}", f"preprocess.labels_per_class={options.labels}"]
+    params = compose(options.data, "emtkd", [*settings, f"seed={seed}", f"ingest.seed={seed}", *options.set])
+    (expert,), (source,), (student,) = params.teachers.values(), params.sources.values(), params.students.values()
+    with TemporaryDirectory() as scratch:
+        job = prepare(params, Path(scratch))
+        private = replace(prepare(params, Path(scratch), private=True), privacy=Privacy(epsilon=8))
+        sizes = job.data.rows["domain"].value_counts().drop(target)
+
+        def teachers(job: Job, **changes: object) -> list[Trained]:
+            also = [name for name in expert.domains if name == "target" and not job.privacy]
+            own = [expert.model_copy(update={"domains": [name, *also], **changes}) for name in sizes.index]
+            return [train_teacher(job, teacher) for teacher in own]
+
+        def bank(job: Job, trained: list[Trained], **changes: object) -> Bank:
+            tutors = [Tutor("", teacher.model, teacher.record["temperature"]) for teacher in trained]
+            return fill_bank(job, tutors, source.model_copy(update=changes))
+
+        def distil(job: Job, bank: Bank, **changes: object) -> Trained:
+            return train_student(job, student.model_copy(update=changes), bank)
+
+        adapted, plain = teachers(job), teachers(job, adversarial_weight=0)
+        full, control = bank(job, adapted), student.control()
+        dann = Teacher.model_validate(
+            control.model_dump() | {"domains": [], "adversarial_weight": expert.adversarial_weight}
+        )
+        models = {
+            "no teacher, the target's labels": train_control(job, control.model_copy(update={"domains": ["target"]})),
+            "no teacher, all labels": train_control(job, control.model_copy(update={"domains": []})),
+            "baseline: one teacher alone (not distilled)": plain[0],
+            "baseline: equal-weight teachers": distil(
+                job, bank(job, plain, weights="equal", attention=False), pseudo_weight=0
+            ),
+            "baseline: DANN, on the student's network": train_teacher(job, dann),
+            "full method, without privacy": distil(job, full),
+            "  without adaptive weights": distil(job, bank(job, adapted, weights="equal")),
+            "  without domain adaptation": distil(job, bank(job, plain)),
+            "  without pseudo-labels": distil(job, full, pseudo_weight=0),
+            "full method, with privacy at ε = 8": distil(private, bank(private, teachers(private))),
+        }
+        rows = job.data.scored("test")
+        scores = {name: headline(job.logits(done.model, rows), job.data.labels[rows]) for name, done in models.items()}
+    print(target, seed, [round(score["balanced_accuracy"], 3) for score in scores.values()], flush=True)
+    return {name: score["balanced_accuracy"] for name, score in scores.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("targets", nargs="+")
+    parser.add_argument("--labels", type=int, default=5, help="labelled target images a class")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1, help="experiments at once")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    cases = list(product(options.targets, range(options.seeds)))
+    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+        results = pd.DataFrame(pool.map(partial(experiment, options), *zip(*cases, strict=True)))
+    by_target = results.groupby([target for target, _ in cases])
+    print("| mean ± standard deviation |", " | ".join(options.targets), "|\n|---" + "|---" * len(options.targets) + "|")
+    for name in results:
+        cells = [
+            f"{by_target.mean()[name][target]:.3f} ± {by_target.std()[name][target]:.3f}" for target in options.targets
+        ]
+        print("|", name, "|", " | ".join(cells), "|")

@@ -1,0 +1,41 @@
+"""Turning a batch into an update. Private training swaps in its own stepper."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from meddistill.config.training import Training
+from meddistill.training.batches import Batch
+from meddistill.training.hardware import autocast, place
+from meddistill.training.muon import Muon
+
+
+class Stepper:
+    def __init__(self, task: nn.Module, settings: Training) -> None:
+        self.task = place(task)
+        self.forward: Callable[[Batch], dict[str, Tensor]] = task
+        weights = [weight for weight in task.parameters() if weight.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in weights if weight.ndim == 4], "orthogonal": settings.optimizer == "muon"},
+            {"params": [weight for weight in weights if weight.ndim in (2, 3)]},
+            {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer: torch.optim.Optimizer = Muon(
+            groups, settings.lr, weight_decay=settings.weight_decay, fused=True
+        )
+
+    def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
+        """Returns the losses to log."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        return self.update(batch)
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        with autocast():
+            losses = {name: loss.mean() for name, loss in self.forward(batch).items()}
+        torch.stack(list(losses.values())).sum().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {name: loss.detach() for name, loss in losses.items()}

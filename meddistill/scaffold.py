@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -64,7 +65,7 @@ def create_study(folder: Path, params: Params) -> None:
     (folder / "params.yaml").write_text(render(params), encoding="utf-8")
     (folder / ".gitignore").write_text("".join(f"/{name}/\n" for name in IGNORED))
     _git(folder, "init", "--quiet")
-    with Repo.init(str(folder)) as repo, repo.config.edit() as config:
+    with redirect_stdout(None), Repo.init(str(folder)) as repo, repo.config.edit() as config:
         config["core"].update(analytics=False, check_update=False, autostage=True)
     # `dvc exp run` needs a first commit.
     _git(folder, "add", "dvc.yaml", "params.yaml", ".gitignore", ".dvc", ".dvcignore")

@@ -23,6 +23,8 @@ class _KeepText(SafeConstructor):
     """Leaves `01`, `1.10` and `True` as typed, for labels. Pydantic converts them where numbers belong."""
 
     def scalar(self, node: Any) -> Any:
+        if node.tag.endswith("timestamp"):
+            return node.value
         value = SafeConstructor.yaml_constructors[node.tag](self, node)
         return value if str(value).lower() == node.value else node.value
 

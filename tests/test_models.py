@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import torch
+from captum.attr import LayerGradCam
+
+from meddistill.config.training import OUR_MODELS, Training
+from meddistill.errors import UserError
+from meddistill.evaluation.export import export
+from meddistill.models.backbones import find_weights
+from meddistill.models.classifier import OURS, Architecture, Classifier
+from meddistill.scaffold import compose, recipes
+from meddistill.serving.network import Network
+from meddistill.training.batches import Batch
+from meddistill.training.stepper import Stepper
+from meddistill.training.tasks import Supervised
+
+STUDIES = [compose(None, recipe, []) for recipe in [None, *recipes()]]
+NAMED = {
+    entry.model: entry.pretrained for study in STUDIES for entry in [*study.teachers.values(), *study.students.values()]
+}
+
+
+def test_params_know_each_of_our_models():
+    assert set(OURS) == set(OUR_MODELS)
+
+
+def test_dcsnet_has_the_papers_parameter_count():
+    assert Classifier(Architecture("dcsnet", 3, 224, 224)).parameter_count() == 668_931
+
+
+@pytest.mark.parametrize("size", [64, 224, 512])
+def test_compact_stays_small_with_the_most_classes(size):
+    assert Classifier(Architecture("compact", 200, size, size)).parameter_count() <= 250_000
+
+
+@pytest.mark.parametrize("name", sorted(NAMED))
+def test_every_named_architecture_takes_a_step_on_a_window(name, job):
+    import timm
+
+    if name not in OURS and NAMED[name]:
+        assert timm.models.get_pretrained_cfg(name).hf_hub_id
+    model = Classifier(Architecture(name, 3, 80, 80))
+    before = model.head.weight.detach().clone()
+    batch = Batch(torch.randint(255, (2, 56, 56, 3), dtype=torch.uint8), torch.arange(2), torch.arange(2))
+    stepper = Stepper(Supervised(model, job.data), Training(optimizer="adamw"))
+    assert stepper(batch, 1e-3)["labels"].isfinite()
+    assert not torch.equal(before, model.head.weight)
+    assert len(stepper.optimizer.state) == len(list(model.parameters())), "a counted parameter is unused"
+
+
+@pytest.mark.parametrize("name", ["compact", "dcsnet", "cct", "resnet18"])
+def test_exported_maps_are_captums_grad_cam(name, tmp_path):
+    torch.manual_seed(0)
+    model = Classifier(Architecture(name, 3, 64, 64)).eval()
+    pixels = torch.randint(255, (2, 64, 64, 3), dtype=torch.uint8)
+    export(model, tmp_path / "model.onnx")
+    logits, maps, _ = Network(tmp_path / "model.onnx")(pixels.numpy())
+    np.testing.assert_allclose(logits, model(pixels).logits.detach(), atol=1e-4)
+    for target in range(3):
+        theirs = LayerGradCam(lambda x: model(x).logits, model.body).attribute(
+            pixels.float(), target, relu_attributions=True
+        )
+        # Grad-CAM averages the gradient over positions, and ours sums it.
+        np.testing.assert_allclose(maps[:, target], theirs[:, 0].detach() * maps[0, 0].size, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["compact", "vit_tiny_patch16_224", "swin_tiny_patch4_window7_224"])
+def test_the_map_peaks_on_a_planted_patch(name, tmp_path):
+    torch.manual_seed(0)
+    model = Classifier(Architecture(name, 2, 224, 224)).eval()
+    pixels = torch.full((2, 224, 224, 3), 128, dtype=torch.uint8)
+    pixels[1, 32:64, 160:192] = torch.tensor([255, 0, 0], dtype=torch.uint8)
+    with torch.no_grad():  # A head that detects the patch.
+        plain, planted = model(pixels).features
+        model.head.weight[1] = planted - plain - plain * ((planted - plain) @ plain) / (plain @ plain)
+    export(model, tmp_path / "model.onnx")
+    heat = Network(tmp_path / "model.onnx")(pixels.numpy()).maps[1, 1]
+    y, x = (np.array(np.unravel_index(heat.argmax(), heat.shape)) + 0.5) * 224 / len(heat)
+    assert abs(y - 48) <= 32 and abs(x - 176) <= 32
+
+
+def test_an_unknown_model_or_a_pickle_is_refused(tmp_path):
+    with pytest.raises(UserError, match="Did you mean resnet18"):
+        find_weights("resnett18", True)
+    (tmp_path / "weights.pth").touch()
+    with pytest.raises(UserError, match="safetensors"):
+        find_weights("resnet18", str(tmp_path / "weights.pth"))
+
+
+def test_local_weights_are_loaded(tmp_path):
+    import timm
+    from safetensors.torch import save_file
+
+    donor = timm.create_model("resnet10t")
+    save_file(donor.state_dict(), tmp_path / "own.safetensors")
+    model = Classifier(Architecture("resnet10t", 3, 64, 64), str(tmp_path / "own.safetensors"))
+    assert torch.equal(model.body.model.layer4[0].conv1.weight, donor.layer4[0].conv1.weight)

@@ -1,0 +1,165 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meddistill.config.training import Augment, Source, Student, Teacher, Training
+from meddistill.training.batches import Shuffled, load
+from meddistill.training.checkpoint import snapshot
+from meddistill.training.hardware import autocast
+from meddistill.training.soft_labels import Tutor, fill_bank
+from meddistill.training.student import train_student
+from meddistill.training.sweep import search
+from meddistill.training.teacher import train_control, train_teacher
+
+SHORT = {"epochs": 3, "min_steps": 0}
+
+
+def same(first, second):
+    return all(torch.equal(value, second[name]) for name, value in first.items())
+
+
+def source(**settings):
+    return Source.model_validate({"from": "models/ranking", **settings})
+
+
+@pytest.fixture(scope="module")
+def bank(job, trained):
+    return fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source(views=6))
+
+
+@given(st.integers(1, 70), st.integers(1, 9))
+def test_every_batch_is_full_and_every_image_is_drawn(images, views):
+    steps = list(Shuffled(np.arange(images), Training(**SHORT), 0, views).epoch(1))
+    assert {len(step.rows) for step in steps} == {32}
+    assert set(np.concatenate([step.rows for step in steps])) == set(range(images))
+    assert all(step.views.max() < views and len(set(step.views % 4 == 0)) == 1 for step in steps)
+
+
+@pytest.mark.parametrize("images", [5, 33])
+def test_batch_norm_survives_an_awkward_count(job, images):
+    class Few(type(job)):
+        def open_rows(self, domains):
+            return super().open_rows(domains)[:images]
+
+    assert len(train_control(Few(job.data), Training(size=32, **SHORT)).curves) == 3
+
+
+def test_epochs_differ_and_workers_change_nothing(job):
+    views, plan = (
+        replace(job, augment=Augment(rotate_deg=20)).views,
+        Shuffled(np.arange(1), Training(epochs=2, min_steps=4), 0),
+    )
+    steps = [*plan.epoch(0), *plan.epoch(1)]
+    here = [batch.pixels.cpu() for batch in load(views, steps)]
+    assert len({image.numpy().tobytes() for pixels in here for image in pixels}) == 4 * 32
+    loader = torch.utils.data.DataLoader(
+        steps, batch_size=None, num_workers=2, collate_fn=lambda step: views.render(*step)
+    )
+    assert all(np.array_equal(a, b) for a, b in zip(here, loader, strict=True))
+
+
+def test_banked_logits_are_the_live_ones_in_a_later_epoch(job, trained, bank):
+    for step in job.course(job.data.select("train"), Training(**SHORT), bank.view_count).plan.epoch(2):
+        (batch,) = load(job.views, [step._replace(jitter=None)])
+        with torch.no_grad(), autocast():
+            live = trained.model.eval()(batch.pixels).logits.float()
+        torch.testing.assert_close(bank(batch).logits, live, atol=0.1, rtol=0.02)
+    assert bank.logits[job.data.select("train")].std(1).mean() > 0.1, "the views would not have told"
+
+
+def test_a_student_learns_from_the_bank_alone_and_leaves_the_teacher_be(job, trained):
+    before = snapshot(trained.model.train())
+    bank = fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source(views=4))
+    student = train_student(job, Student(alpha=0, epochs=2, min_steps=200), bank)
+    assert student.record["val"]["accuracy"] > 0.9
+    assert same(before, snapshot(trained.model))
+
+
+def test_a_probe_changes_only_its_head(job):
+    settings = Teacher(model="compact", mode="probe", **SHORT)
+    fresh, probed = snapshot(job.build(settings)), snapshot(train_teacher(job, settings).model)
+    assert {name for name in fresh if not torch.equal(fresh[name], probed[name])} == {"head.weight", "head.bias"}
+
+
+def test_an_adversarial_teacher_never_reads_the_targets_labels(job_on_north):
+    settings = Teacher(model="compact", domains=["south"], adversarial_weight=0.5, **SHORT)
+    first = train_teacher(job_on_north, settings)
+    data, rows = job_on_north.data, job_on_north.data.select("train", ["north"])
+    labels = data.labels
+    try:
+        data.labels = labels.copy()
+        data.labels[rows] = (labels[rows] + 1) % 3
+        second = train_teacher(job_on_north, settings)
+    finally:
+        data.labels = labels
+    assert "train_loss_domain" in first.curves[0] and same(snapshot(first.model), snapshot(second.model))
+
+
+@pytest.mark.parametrize("combining", [{"weights": "confidence"}, {"attention": True}])
+def test_combining_follows_the_teacher_that_knows(job, trained, combining):
+    tutors = [Tutor("good", trained.model, 1.0), Tutor("untrained", job.build(Training()), 1.0)]
+    bank, rows = fill_bank(job, tutors, source(views=1, **combining)), job.data.select("train")
+    assert (bank.logits[rows, 0].argmax(1).numpy() == job.data.labels[rows]).mean() > 0.95
+
+
+class Stop(Exception):
+    pass
+
+
+@pytest.mark.parametrize("fault", ["none", "damaged", "other settings"])
+def test_a_resumed_fit_gives_the_same_model(job, tmp_path, monkeypatch, capsys, fault):
+    monkeypatch.setattr("meddistill.training.loop.CHECKPOINT_EVERY_S", 0)
+    settings, seen = Training(model="cnn", **SHORT), []
+
+    def stop_after_two(row):
+        seen.append(row)
+        if len(seen) == 2:
+            raise Stop
+
+    with pytest.raises(Stop):
+        broken = settings.model_copy(update={"lr": 0.1}) if fault == "other settings" else settings
+        train_control(replace(job, on_epoch=stop_after_two, checkpoints=tmp_path), broken)
+    if fault == "damaged":
+        (path,) = tmp_path.rglob("*.safetensors")
+        path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    resumed, whole = train_control(replace(job, checkpoints=tmp_path), settings), train_control(job, settings)
+    assert ("resuming after epoch 2" in capsys.readouterr().out) == (fault == "none")
+    assert resumed.curves[-1]["val_loss"] == whole.curves[-1]["val_loss"]
+    assert same(snapshot(resumed.model), snapshot(whole.model))
+
+
+def test_two_processes_match_one(job):
+    # CCT has neither BatchNorm nor dropout, so only rounding can differ.
+    settings = Training(model="cct", size=32, optimizer="adamw", lr=3e-4, **SHORT)
+    one, two = (train_control(job, settings.model_copy(update={"processes": count})) for count in (1, 2))
+    start, one, two = (
+        torch.nn.utils.parameters_to_vector([w.contiguous().cpu() for w in model.parameters()])
+        for model in (job.build(settings), one.model, two.model)
+    )
+    assert (one - two).norm() < 0.1 * (one - start).norm()
+
+
+@pytest.mark.parametrize(
+    "sweep",
+    [
+        {"space": {"lr": [3e-3, 2e-3, 1e-3, 1e-9]}},
+        {"space": {"lr": {"low": 1e-4, "high": 1e-2, "log": True}}, "trials": 2},
+    ],
+)
+def test_a_sweep_keeps_its_best_trial_and_prunes_a_hopeless_one(job, bank, sweep):
+    student = Student(sweep=sweep, epochs=4, min_steps=80)
+    trained, settings, trials = search(
+        student,
+        student.sweep,
+        job.metric,
+        0,
+        lambda _, own, report: train_student(replace(job, on_epoch=report), own, bank),
+    )
+    (chosen,) = (trial for trial in trials if trial["chosen"])
+    assert trained.record["val"][job.metric] == chosen["score"] == max(trial["score"] for trial in trials)
+    assert settings.lr == chosen["values"]["lr"]
+    assert [trial["pruned"] for trial in trials] == [trial["values"]["lr"] == 1e-9 for trial in trials]

@@ -1,0 +1,96 @@
+from dataclasses import replace
+from math import comb, exp, log
+
+import numpy as np
+import pytest
+import torch
+
+from meddistill.config.params import PRIVATE_STUDENTS
+from meddistill.config.training import Privacy, Source, Student, Teacher, Training
+from meddistill.training.batches import Step, load
+from meddistill.training.privacy import NOBODY, Poisson, PrivateStepper
+from meddistill.training.soft_labels import Tutor, fill_bank
+from meddistill.training.student import train_student
+from meddistill.training.tasks import Supervised
+from meddistill.training.teacher import train_control, train_teacher
+
+CLIP = 0.01
+SOURCE = Source.model_validate({"from": "models/ranking", "views": 2, "attention": True})
+
+
+@pytest.fixture(scope="module")
+def private(job_on_north):
+    return replace(job_on_north, privacy=Privacy(epsilon=4, epochs=3, batch_size=4))
+
+
+def summed_gradient(job, rows, name="compact", noise=0.0):
+    """What the optimizer is given for one batch, times the expected batch size."""
+    plan = Poisson(job.data.select("train"), job.data.groups, 4, 1)
+    task = Supervised(job.build(Training(model=name), group_norm=True).eval(), job.data)
+    stepper = PrivateStepper(task, Training(), job.data.groups, CLIP, noise, plan)
+    stepper(*load(job.views, [Step(np.array(rows), np.zeros(len(rows), int))]), 1e-3)
+    return 4 * torch.cat([weight.grad.flatten() for weight in task.parameters()])
+
+
+@pytest.mark.parametrize("name", PRIVATE_STUDENTS)
+def test_one_patients_effect_is_bounded_however_many_slices(private, name):
+    groups = private.data.groups
+    others, patient = np.flatnonzero((groups == 0) | (groups == 1)).tolist(), np.flatnonzero(groups == 2).tolist()
+    without = summed_gradient(private, others, name)
+    for slices in (patient[:1], patient * 5):
+        assert 0.9 * CLIP < (summed_gradient(private, others + slices, name) - without).norm() <= 1.001 * CLIP
+
+
+def test_an_empty_draw_gives_pure_noise_that_the_seed_does_not_repeat(private):
+    assert summed_gradient(private, [NOBODY]).norm() == 0
+    first, second = (summed_gradient(private, [NOBODY], noise=2.0) for _ in range(2))
+    assert first.std().item() == pytest.approx(2 * CLIP, rel=0.02) and not torch.equal(first, second)
+
+
+def test_groups_are_drawn_at_the_stated_rate_whatever_their_size():
+    groups = np.repeat(np.arange(20), [1, 50] * 10)
+    plan = Poisson(np.arange(len(groups)), groups, 5, 1)
+    steps = [set(groups[step.rows[step.rows != NOBODY]]) for epoch in range(500) for step in plan.epoch(epoch)]
+    assert np.abs([np.mean([group in step for step in steps]) - 0.25 for group in range(20)]).max() < 0.06
+    assert np.var([len(step) for step in steps]) == pytest.approx(20 * 0.25 * 0.75, rel=0.25)
+
+
+def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
+    steps, update = [], PrivateStepper.update
+    monkeypatch.setattr(
+        PrivateStepper,
+        "update",
+        lambda self, batch: steps.append(self.optimizer.noise_multiplier) or update(self, batch),
+    )
+    bank = fill_bank(private, [Tutor("", trained.model, 1.0)], SOURCE.model_copy(update={"attention": False}))
+    student = train_student(private, Student(epochs=1, min_steps=0, finetune_epochs=1, pseudo_weight=1), bank)
+
+    # Rényi accounting of the sampled Gaussian at whole orders (Mironov et al. 2019), converted as in Balle et al. 2020.
+    (sigma,), rate = set(steps), 4 / len(set(private.data.groups[private.data.select("train", ["target"])]))
+
+    def epsilon(order):
+        terms = (
+            comb(order, k) * (1 - rate) ** (order - k) * rate**k * exp(k * (k - 1) / 2 / sigma**2)
+            for k in range(order + 1)
+        )
+        return (len(steps) * log(sum(terms)) - log(1e-5) - log(order)) / (order - 1) + log(1 - 1 / order)
+
+    stated = student.record["privacy"]
+    assert stated["steps"] == len(steps) and stated["epsilon"] <= 4
+    assert stated["epsilon"] == pytest.approx(min(map(epsilon, range(2, 20))), rel=0.03)
+    assert not any(key.startswith("train_loss") for key in student.curves[-1])
+
+
+def test_nothing_outside_the_budget_depends_on_protected_images(private, monkeypatch):
+    def outcomes():
+        teacher = train_teacher(private, Teacher(model="compact", epochs=1, min_steps=0, adversarial_weight=0.1))
+        bank = fill_bank(private, [Tutor("", teacher.model, 1.0)] * 2, SOURCE)
+        control, rows = train_control(private, Training(epochs=1, min_steps=0)), private.open_rows([])
+        return teacher.model.head.weight, control.model.head.weight, bank.logits[rows], bank.features[rows]
+
+    monkeypatch.setattr("meddistill.training.aggregation.FITTING", Training(epochs=1, min_steps=20))
+    before, places = outcomes(), list(private.data.store._places)
+    for row in private.data.select("train", ["target"]):
+        places[row] = places[0]
+    monkeypatch.setattr(private.data.store, "_places", places)
+    assert all(map(torch.equal, before, outcomes()))

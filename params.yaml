@@ -63,13 +63,13 @@ students:
     model: compact              # compact, dcsnet, autoeus, cnn, cct or any timm model.
     size: null
     epochs: 20
-    min_steps: 800              # Epochs on a small set are lengthened to reach this many steps.
+    min_steps: 1000             # Epochs on a small set are lengthened to reach this many steps.
     batch_size: 32
-    lr: 0.003
+    lr: null                    # null is 0.006 for compact, and 0.001 for other models.
     source: best
-    temperature: 4
+    temperature: 2
     alpha: 0.3                  # The labels' share of the loss; the teacher has the rest.
-    feature_weight: 1           # Weight of regressing the teacher's features.
+    feature_weight: 3           # Weight of regressing the teacher's features.
 evaluate:
   int8_max_drop: 0.005          # Ship int8 if it costs less of `metric` than this; null never does.
 explain:

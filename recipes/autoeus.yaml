@@ -26,5 +26,4 @@ students:
     batch_size: 16
     lr: 0.001
     weight_decay: 0
-    optimizer: adamw
     schedule: constant

@@ -40,7 +40,6 @@ students:
     batch_size: 128
     lr: 0.001
     weight_decay: 0
-    optimizer: adamw
     schedule: constant
   dcsnet-2: {<<: *student, source: second}
   dcsnet-3: {<<: *student, source: third}

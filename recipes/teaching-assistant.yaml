@@ -11,7 +11,6 @@ teachers:
     batch_size: 64
     lr: 0.001
     weight_decay: 0
-    optimizer: adamw
     schedule: constant
   vgg19: {<<: *teacher, model: vgg19.tv_in1k}
   swin: {<<: *teacher, model: swin_tiny_patch4_window7_224.ms_in1k}

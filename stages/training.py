@@ -47,6 +47,7 @@ def log_outcome(run: Run, params: Params, settings: Training, trained: Trained |
         "pretrained": bool(settings.pretrained),
         "seed": params.seed,
     }
+    logged |= {"lr": settings.peak_lr, "optimizer": "muon" if settings.uses_muon else "adamw"}
     for section in ("preprocess", "augment", "privacy"):
         logged |= {f"{section}.{key}": value for key, value in dict(getattr(params, section) or {}).items()}
     run.log_params(logged)

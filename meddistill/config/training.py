@@ -35,15 +35,25 @@ class Training(Section):
     """The side that the model works at; null is the stored side."""
     domains: list[Text] = []
     epochs: int = Field(20, ge=1, le=10_000)
-    min_steps: int = Field(800, ge=0)
+    min_steps: int = Field(1000, ge=0)
     """Epochs on a small set are lengthened to reach this many steps."""
     batch_size: int = Field(32, ge=2, le=4096)
-    lr: float = Field(3e-3, gt=0, le=1)
+    lr: float | None = Field(None, gt=0, le=1)
+    """null is 0.006 for compact, and 0.001 for other models."""
     weight_decay: float = Field(0.05, ge=0, le=1)
-    optimizer: Literal["muon", "adamw"] = "muon"
+    optimizer: Literal["muon", "adamw"] | None = None
     schedule: Literal["cosine", "constant"] = "cosine"
     patience: int | None = Field(None, ge=1)
     processes: int = Field(1, ge=1, le=64)
+
+    # Muon's large steps suit our own network, and would wipe out what a pretrained one knows.
+    @property
+    def peak_lr(self) -> float:
+        return self.lr or (6e-3 if self.model == "compact" else 1e-3)
+
+    @property
+    def uses_muon(self) -> bool:
+        return self.optimizer == "muon" if self.optimizer else self.model == "compact"
 
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:
@@ -57,7 +67,6 @@ class Teacher(Training):
     epochs: int = Field(2, ge=1, le=10_000)
     min_steps: int = Field(150, ge=0)
     lr: float = Field(3e-4, gt=0, le=1)
-    optimizer: Literal["muon", "adamw"] = "adamw"
     mode: Literal["finetune", "probe"] = "finetune"
     adversarial_weight: float = Field(0, ge=0)
 
@@ -120,10 +129,10 @@ class Sweep(Section):
 
 class Student(Training):
     source: Name = "best"
-    temperature: float = Field(4, gt=0, le=1000)
+    temperature: float = Field(2, gt=0, le=1000)
     alpha: float = Field(0.3, ge=0, le=1)
     """The labels' share of the loss; the teacher has the rest."""
-    feature_weight: float = Field(1, ge=0)
+    feature_weight: float = Field(3, ge=0)
     """Weight of regressing the teacher's features."""
     pseudo_weight: float = Field(0, ge=0)
     pseudo_threshold: float = Field(0.95, gt=0, lt=1)

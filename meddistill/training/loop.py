@@ -115,5 +115,5 @@ def _follow(course: Course, first: int, stepper: Stepper, rank: int) -> None:
 
 def _rate(settings: Training, step: int, steps: int) -> float:
     if settings.schedule == "constant":
-        return settings.lr
-    return settings.lr * min(1.0, (step + 1) / steps / WARM_UP_SHARE) * (1 + math.cos(math.pi * step / steps)) / 2
+        return settings.peak_lr
+    return settings.peak_lr * min(1.0, (step + 1) / steps / WARM_UP_SHARE) * (1 + math.cos(math.pi * step / steps)) / 2

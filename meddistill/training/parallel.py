@@ -66,7 +66,7 @@ def _join(stepper: Stepper, settings: Training, meeting: str, rank: int) -> None
     backend = "nccl" if torch.cuda.is_available() else "gloo"
     distributed.init_process_group(backend, meeting, world_size=settings.processes, rank=rank)
     # The buffers include the bank, which is the same everywhere and large.
-    stepper.forward = DistributedDataParallel(stepper.task, broadcast_buffers=False, find_unused_parameters=True)
+    stepper.forward = DistributedDataParallel(stepper.task, forward_sync_buffers=False, find_unused_parameters=True)
 
 
 def _follow(start: bytes, settings: Training, meeting: str, rank: int) -> None:

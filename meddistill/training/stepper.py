@@ -18,12 +18,12 @@ class Stepper:
         self.forward: Callable[[Batch], dict[str, Tensor]] = task
         weights = [weight for weight in task.parameters() if weight.requires_grad]
         groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in weights if weight.ndim == 4], "orthogonal": settings.optimizer == "muon"},
+            {"params": [weight for weight in weights if weight.ndim == 4], "orthogonal": settings.uses_muon},
             {"params": [weight for weight in weights if weight.ndim in (2, 3)]},
             {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimizer: torch.optim.Optimizer = Muon(
-            groups, settings.lr, weight_decay=settings.weight_decay, fused=True
+            groups, settings.peak_lr, weight_decay=settings.weight_decay, fused=True
         )
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:

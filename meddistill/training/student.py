@@ -39,7 +39,7 @@ def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
             update={
                 "epochs": settings.finetune_epochs,
                 "min_steps": settings.min_steps * settings.finetune_epochs // settings.epochs,
-                "lr": settings.lr * FINETUNE_LR_FACTOR,
+                "lr": settings.peak_lr * FINETUNE_LR_FACTOR,
             }
         )
         labelled = data.labelled(job.open_rows(["target"] if data.target else settings.domains))

@@ -28,7 +28,7 @@ def train_teacher(job: Job, settings: Teacher) -> Trained:
         task = Adversarial(model, data, labels, settings.adversarial_weight)
         rows = _with_others(rows, others, job.seed)
     if settings.mode == "probe":
-        settings = settings.model_copy(update={"lr": settings.lr * PROBE_LR_FACTOR})
+        settings = settings.model_copy(update={"lr": settings.peak_lr * PROBE_LR_FACTOR})
         model.body.requires_grad_(False).register_forward_pre_hook(_to_eval)
 
     # A teacher of other domains is judged and calibrated where it is at home.

@@ -26,7 +26,8 @@ def private(job_on_north):
 def summed_gradient(job, rows, name="compact", noise=0.0):
     """What the optimizer is given for one batch, times the expected batch size."""
     plan = Poisson(job.data.select("train"), job.data.groups, 4, 1)
-    task = Supervised(job.build(Training(model=name), group_norm=True).eval(), job.data)
+    task = Supervised(job.build(Training(model=name), group_norm=True), job.data)
+    task.model.dropout.p = 0  # Or two batches would differ by more than a patient.
     stepper = PrivateStepper(task, Training(), job.data.groups, CLIP, noise, plan)
     stepper(*load(job.views, [Step(np.array(rows), np.zeros(len(rows), int))]), 1e-3)
     return 4 * torch.cat([weight.grad.flatten() for weight in task.parameters()])

@@ -9,7 +9,7 @@ import typer
 
 from meddistill import study
 from meddistill.errors import UserError, clean_exit
-from meddistill.files import replacing
+from meddistill.files import check_replaceable, replacing
 
 if TYPE_CHECKING:
     from meddistill.serving.predictor import Predictor
@@ -51,15 +51,18 @@ def audit(
     assignments: Assignments = None,
 ) -> None:
     """Read, group and split DATA, and report on it. It needs no study."""
+    from meddistill.data.manifest import COLUMNS, write_rows
     from meddistill.data.scan import scan
     from meddistill.scaffold import compose
 
     params, cache = compose(data, None, assignments or []), out / study.CACHE
+    check_replaceable(out / "manifest.csv", ",".join(COLUMNS))
+    if params.data == str((out / "manifest.csv").resolve()):
+        raise UserError(f"the audit would replace {data}. Give --out another folder.")
     listing = scan(params.data, params.ingest.layout, out, cache)
 
     from meddistill.data.audit import write_audit
     from meddistill.data.ingest import ingest
-    from meddistill.data.manifest import COLUMNS, write_rows
 
     found = ingest(listing, params.ingest, params.intensity, out / "splits", cache)
     write_rows(found.manifest[COLUMNS], out / "manifest.csv")

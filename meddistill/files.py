@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from meddistill.errors import UserError
+
 DIGEST_LENGTH = 20
 
 
@@ -21,6 +23,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_replaceable(table: Path, header: str) -> None:
+    """A file that does not start like the table that we would write there is the user's own."""
+    if table.is_file():
+        with table.open("rb") as file:
+            if not header.encode().startswith(file.read(len(header))):
+                raise UserError(f"{table} exists and is not an earlier result. Give --out another name.")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -69,6 +69,9 @@ def _findings(data: Ingested) -> list[str]:
                     f"The {len(same):,} images of {label!s} are {same['key'].nunique():,} distinct images, "
                     f"in {same['copies'].nunique():,} families of copies."
                 )
+    labelled_copies = copied[(copied["label"] != "") & (copied["conflict"] == "")]
+    if mixed := (labelled_copies.groupby("copies")["label"].nunique() > 1).sum():
+        found.append(f"{mixed:,} families of overlapping or cropped images hold two labels, and were kept. Check them.")
     twins = sorted({" and ".join(sorted(ids)[:4]) for ids in _patients(copied) if len(ids) > 1})
     if twins:
         found.append(

@@ -16,9 +16,9 @@ from meddistill.progress import progress
 
 def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: Path = Path()) -> Listing:
     """List `source`, which may be relative to `base`. Drawn, downloaded and unpacked sets go under `home`."""
+    path = _locate(source, home.absolute(), base)
     with Memo(cache / "hashes.db") as memo:
         hashes = _Hashes(memo)
-        path = _locate(source, home.absolute(), base)
         if path.suffix.lower() == ".npz":
             folder = home.absolute() / "unpacked" / hashes.of(path)
             if not folder.exists():
@@ -31,8 +31,7 @@ def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: 
 
 
 def list_files(path: Path, layout: str | None) -> Listing:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a folder of images or a label table as the data.")
+    _require(path)
     if path.is_dir() and layout is None:
         # Reading the folders instead would lose the table's patients, and with them the sound split.
         tables = [file for file in sorted(path.iterdir()) if file.is_file() and table.is_label_table(file)]
@@ -51,6 +50,11 @@ def list_files(path: Path, layout: str | None) -> Listing:
     return listing
 
 
+def _require(path: Path) -> None:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Give a folder of images or a label table as the data.")
+
+
 def _locate(source: str | None, home: Path, base: Path) -> Path:
     if source is None:
         drawn = home / "demo" / "labels.csv"
@@ -60,8 +64,7 @@ def _locate(source: str | None, home: Path, base: Path) -> Path:
     path = (base / Path(source).expanduser()).resolve()
     if home.resolve().is_relative_to(path):
         raise UserError(f"the outputs would be written among the images in {path}. Put them in a folder outside it.")
-    if path.suffix.lower() == ".npz" and not path.is_file():
-        raise UserError(f"{path} does not exist.")
+    _require(path)
     return path
 
 

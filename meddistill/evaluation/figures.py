@@ -33,7 +33,7 @@ def _axes(xlabel: str, ylabel: str) -> Axes:
 def _uri(axes: Axes) -> str:
     handles, labels = axes.get_legend_handles_labels()
     if 0 < len(handles) <= MOST_LABELLED:
-        axes.legend(handles, labels, frameon=False, fontsize=8)
+        axes.figure.legend(handles, labels, loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     axes.figure.savefig(encoded := io.BytesIO(), format="png", dpi=150)  # type: ignore[union-attr]
     return f"data:image/png;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
@@ -89,7 +89,6 @@ def class_chart(by_class: dict[str, dict[str, float]]) -> str:
     for number, key in enumerate(("accuracy", "precision", "recall", "f1")):
         axes.bar(places + 0.2 * (number - 1.5), [scores[key] for scores in by_class.values()], 0.2, label=key)
     axes.set_xticks(places, map(_short, by_class), rotation=30, ha="right")
-    axes.set(ylim=(0, 1.5), yticks=np.linspace(0, 1, 6))
     return _uri(axes)
 
 

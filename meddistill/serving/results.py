@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from PIL import Image
 
 from meddistill.errors import UserError
-from meddistill.files import digest
+from meddistill.files import check_replaceable, digest
 from meddistill.serving.heatmaps import beside_heatmap
 from meddistill.serving.predictor import Prediction
 from meddistill.spreadsheet import guard
@@ -29,10 +29,8 @@ def as_row(prediction: Prediction, classes: list[str]) -> dict[str, Any]:
 
 def check_outputs(paths: list[Path], table: Path | None, pictures: Path | None) -> None:
     """Results must not replace a file of the user's, or turn up among their images in the next run."""
-    if table and table.exists():
-        with table.open("rb") as file:
-            if not b"path,label,confidence,".startswith(file.read(22)):
-                raise UserError(f"{table} exists and holds no earlier predictions. Give --out another name.")
+    if table:
+        check_replaceable(table, "path,label,confidence,")
     for path in paths:
         if pictures and path.is_dir() and pictures.resolve().is_relative_to(path.resolve()):
             raise UserError(f"{pictures} lies among the images in {path}. Give --explain a folder outside it.")

@@ -39,3 +39,12 @@ def test_weights_that_cant_be_downloaded_stop_the_first_stage(table, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     output = call("dvc", "repro", cwd=study, ok=False, env=offline)
     assert "`resnet18.a1_in1k` can't be downloaded" in output and not (study / "models").exists()
+
+
+def test_audit_writes_nothing_among_the_images_or_over_a_users_table(tmp_path):
+    images = fill(tmp_path / "images", ["a", "b"], each=1)
+    (tmp_path / "manifest.csv").write_text("path,label\n")
+    before = sorted(tmp_path.rglob("*"))
+    assert "among the images" in call("meddistill", "audit", images, "--out", images / "audit", ok=False)
+    assert "not an earlier result" in call("meddistill", "audit", images, "--out", tmp_path, ok=False)
+    assert sorted(tmp_path.rglob("*")) == before

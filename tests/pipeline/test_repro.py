@@ -116,7 +116,8 @@ def test_an_upgrade_changes_the_fingerprints_of_the_stages_that_it_touches(tmp_p
         ROOT / "meddistill", tmp_path / "meddistill", ignore=shutil.ignore_patterns("__pycache__")
     )
     shutil.copytree(ROOT / "stages", package / "stages")
-    code = "from meddistill.fingerprint import fingerprint as f; print(*(f('meddistill.stages.' + s) for s in ('ingest', 'distill')))"
+    code = "from meddistill.fingerprint import fingerprint as f\n"
+    code += "print(f('meddistill.stages.ingest'), f('meddistill.stages.distill'))"
     before = call(sys.executable, "-c", code, cwd=tmp_path).split()
     with (package / "training/losses.py").open("a") as file:
         file.write("changed = True\n")

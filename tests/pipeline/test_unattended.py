@@ -221,9 +221,13 @@ OFFLINE = """
 set -e
 ip link set lo up
 meddistill run
-meddistill ui --no-browser & meddistill serve models:/meddistill@champion & meddistill schedule --cron '* * * * *' > schedule.log 2>&1 &
+meddistill ui --no-browser &
+meddistill serve models:/meddistill@champion &
+meddistill schedule --cron '* * * * *' > schedule.log 2>&1 &
 trap 'kill $(jobs -p)' EXIT
-for address in 5000/ 8000/ 4200/api/health; do curl -sSf -o /dev/null --retry 100 --retry-delay 1 --retry-connrefused 127.0.0.1:$address 2>/dev/null; done
+for address in 5000/ 8000/ 4200/api/health; do
+    curl -sSf -o /dev/null --retry 100 --retry-delay 1 --retry-connrefused 127.0.0.1:$address 2>/dev/null
+done
 for _ in $(seq 200); do grep -q "Flow run.* Finished in state Completed" schedule.log && exit 0; sleep 1; done
 exit 1
 """

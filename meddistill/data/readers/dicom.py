@@ -1,5 +1,6 @@
 """DICOM: compressed or not, one frame or many, with or without a file extension."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from meddistill.data.readers.slices import Slices, Unreadable, check_size, perce
 
 # Old files have no preamble, and start with a little-endian tag of group 0002 or 0008.
 BARE_STARTS = (b"\x02\x00", b"\x08\x00")
+# What anonymizers leave as the id. Taken at its word, it would make one patient of everyone.
+NOBODY = re.compile(r"|anon(ymous|ymi[sz]ed)?|unknown|none|removed|n/?a", re.IGNORECASE)
 
 
 def claims(path: Path) -> bool:
@@ -41,7 +44,9 @@ def read(path: Path, intensity: Intensity) -> Slices:
         pixels = window(pixels, *percentile_range(pixels, intensity.percentiles))
     spacing = file.get("PixelSpacing") or file.get("PixelAspectRatio") or (1, 1)
     aspect = float(spacing[0]) / float(spacing[1]) if min(spacing) > 0 else 1.0
-    patient = str(file.get("PatientID") or file.get("StudyInstanceUID") or "").strip()
+    patient = str(file.get("PatientID") or "").strip()
+    if NOBODY.fullmatch(patient):
+        patient = str(file.get("StudyInstanceUID") or "")
     return Slices(pixels, f"DICOM {file.get('Modality', '')}".strip(), patient, aspect)
 
 

@@ -29,4 +29,5 @@ def read(path: Path, intensity: Intensity) -> Slices:
     except Unreadable:
         raise
     except Exception as error:  # Decoders raise almost anything on a damaged file.
-        raise Unreadable(" ".join(str(error).split()) or type(error).__name__) from error
+        detail = " ".join(str(error).split()) or type(error).__name__
+        raise Unreadable(f"it is damaged, or of a kind that is not supported ({detail})") from error

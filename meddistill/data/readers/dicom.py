@@ -29,6 +29,8 @@ def read(path: Path, intensity: Intensity) -> Slices:
     file = pydicom.dcmread(path, defer_size="1 MB", force=True)
     if not any(key in file for key in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise Unreadable("it holds no DICOM image (a report, a plan, an index or a damaged file)")
+    if file.get("Modality") == "SEG":
+        raise Unreadable("it is a DICOM segmentation mask, not a scan")
     if "TransferSyntaxUID" not in file.file_meta:
         implicit, little = file.original_encoding
         uid = pydicom.uid

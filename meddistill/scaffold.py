@@ -1,22 +1,22 @@
 """Making a study: a git and DVC repository with dvc.yaml and params.yaml, and no code."""
 
+import logging
 import re
 import shutil
 import subprocess
 from collections.abc import Iterable
-from contextlib import redirect_stdout
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from meddistill.config.file import check, override, parse, render
-from meddistill.config.params import Params
+from meddistill.config.params import EACH, Params
 from meddistill.data import medmnist
 from meddistill.data.listing import Listing
 from meddistill.data.scan import list_files, scan
 from meddistill.errors import UserError
-from meddistill.suitability import EACH, check_suitable, labelled_domains
+from meddistill.suitability import check_suitable, labelled_domains
 
 IGNORED = ("data", "models", "reports", "mlruns", ".cache", ".prefect", "dvc_plots")
 OWN = ("dvc.yaml", "dvc.lock", "params.yaml", ".git", ".gitignore", ".dvc", *IGNORED)
@@ -65,7 +65,8 @@ def create_study(folder: Path, params: Params) -> None:
     (folder / "params.yaml").write_text(render(params), encoding="utf-8")
     (folder / ".gitignore").write_text("".join(f"/{name}/\n" for name in IGNORED))
     _git(folder, "init", "--quiet")
-    with redirect_stdout(None), Repo.init(str(folder)) as repo, repo.config.edit() as config:
+    logging.getLogger("dvc").setLevel(logging.WARNING)
+    with Repo.init(str(folder)) as repo, repo.config.edit() as config:
         config["core"].update(analytics=False, check_update=False, autostage=True)
     # `dvc exp run` needs a first commit.
     _git(folder, "add", "dvc.yaml", "params.yaml", ".gitignore", ".dvc", ".dvcignore")
@@ -91,6 +92,7 @@ def _one_teacher_a_domain(params: Params, listing: Listing) -> Params:
     sources = [name for name in labelled_domains(params, listing) if name != params.target_domain]
     if params.target_domain is None or not sources:
         return params
+    left_out = (EACH, "target", params.target_domain) if params.privacy else (EACH,)
     teachers: dict[str, Any] = {}
     for name, teacher in params.teachers.items():
         if EACH not in teacher.domains:
@@ -98,7 +100,7 @@ def _one_teacher_a_domain(params: Params, listing: Listing) -> Params:
             continue
         for number, source in enumerate(sources, start=1):
             suffix = source if re.fullmatch(r"[A-Za-z0-9_-]{1,30}", source) else number
-            domains = [source if domain == EACH else domain for domain in teacher.domains]
+            domains = [source, *(domain for domain in teacher.domains if domain not in left_out)]
             teachers[f"{name}-{suffix}"] = teacher.model_dump() | {"domains": domains}
     return check(params.model_dump() | {"teachers": teachers}, "the params")
 

@@ -1,10 +1,8 @@
 """Refusing, before any work, params that the data can't serve."""
 
-from meddistill.config.params import Params
+from meddistill.config.params import EACH, Params
 from meddistill.data.listing import Listing
 from meddistill.errors import UserError
-
-EACH = "each"
 
 
 def labelled_domains(params: Params, listing: Listing) -> list[str]:

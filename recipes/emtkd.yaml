@@ -5,7 +5,7 @@ augment: {colour: 0.4}
 teachers:
   expert:
     model: convnext_atto.d2_in1k
-    domains: [each]
+    domains: [each, target]  # With privacy on, init leaves the target out.
     adversarial_weight: 0.1
 sources:
   experts: {from: models/ranking, weights: confidence, attention: true}

@@ -10,6 +10,7 @@ from meddistill.config.section import Name, Section, Text
 from meddistill.config.training import Augment, Metric, Privacy, SelectTeacher, Source, Student, Teacher
 
 ALL_TEACHERS = "models/ranking"
+EACH = "each"
 CONTROL_SUFFIX = "-control"
 PRIVATE_STUDENTS = ("compact", "dcsnet", "autoeus", "cnn")
 
@@ -99,7 +100,7 @@ class Params(Section):
         if self.target_domain is None:
             raise ValueError("privacy protects the target domain: set target_domain")
         for name, teacher in self.teachers.items():
-            if {"target", self.target_domain} & set(teacher.domains):
+            if {"target", self.target_domain} & set(teacher.domains) and EACH not in teacher.domains:
                 raise ValueError(
                     f"teachers.{name}.domains: a teacher trains without noise, so with privacy on "
                     "it may not read the target domain"

@@ -57,6 +57,7 @@ class Run:
                 # Not meddistill itself: a package of that name in an index would be a stranger's.
                 pip_requirements=["onnxruntime", "opencv-python-headless", "pillow", "pydantic"],
             )
+        client.set_terminated(self.id, end_time=run.info.end_time)  # Its duration stays that of the training.
         self.set_tags(model=f"{bundle_digest} {logged.model_uri}")
         return logged.model_uri
 

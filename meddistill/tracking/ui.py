@@ -1,14 +1,15 @@
 """The MLflow UI on this study's store."""
 
+import json
 import sys
 import webbrowser
-from urllib.parse import quote
 
 from meddistill.errors import UserError
 from meddistill.servers import running
 from meddistill.tracking import store
 from meddistill.tracking.runs import mark_dead_runs
 
+VIEW = "comparison"
 COLUMNS = (
     *("tags.`role`", "tags.`teacher`", "metrics.`val_{metric}`", "metrics.`test_accuracy`"),
     *(
@@ -29,8 +30,12 @@ def open_ui(experiment: str, metric: str, port: int, browse: bool) -> None:
     if not found:
         raise UserError("nothing has been logged yet. Run `dvc repro` first.")
     mark_dead_runs()
-    columns = quote(",".join(COLUMNS).format(metric=metric))
-    page = f"http://127.0.0.1:{port}/#/experiments/{found.experiment_id}/runs?selectedColumns={columns}"
+    # The table hides metrics and tags by default. A saved view is the only way to open it with them.
+    columns = dict.fromkeys(column.format(metric=metric) for column in COLUMNS)
+    view = {"selectedColumns": list(columns), "orderByKey": f"metrics.`val_{metric}`", "orderByAsc": False}
+    store.connect().set_experiment_tag(found.experiment_id, f"mlflow.sharedViewState.{VIEW}", json.dumps(view))
+    page = f"http://127.0.0.1:{port}/#/experiments/{found.experiment_id}/runs"
+    page += f"?workflowType=machine_learning&viewStateShareKey={VIEW}"
     command = [
         sys.executable,
         "-m",

@@ -4,6 +4,7 @@ python benchmarks/emtkd.py labels.csv bccd jiangxi --labels 5
 """
 
 import argparse
+import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -26,14 +27,15 @@ from meddistill.training.teacher import train_control, train_teacher
 from meddistill.training.trained import Trained
 
 
-def experiment(options: argparse.Namespace, target: str, seed: int) -> dict[str, float]:
+def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int) -> dict[str, float]:
     """The seed draws the split, the labelled images and the training."""
     settings = [f"target_domain={target}", f"preprocess.labels_per_class={options.labels}"]
     params = compose(options.data, "emtkd", [*settings, f"seed={seed}", f"ingest.seed={seed}", *options.set])
     (expert,), (source,), (student,) = params.teachers.values(), params.sources.values(), params.students.values()
+    cache = caches / str(os.getpid())
     with TemporaryDirectory() as scratch:
-        job = prepare(params, Path(scratch))
-        private = replace(prepare(params, Path(scratch), private=True), privacy=Privacy(epsilon=8))
+        job = prepare(params, Path(scratch), cache)
+        private = replace(prepare(params, Path(scratch), cache, private=True), privacy=Privacy(epsilon=8))
         sizes = job.data.rows["domain"].value_counts().drop(target)
 
         def teachers(job: Job, **changes: object) -> list[Trained]:
@@ -83,8 +85,8 @@ if __name__ == "__main__":
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     cases = list(product(options.targets, range(options.seeds)))
-    with ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
-        results = pd.DataFrame(pool.map(partial(experiment, options), *zip(*cases, strict=True)))
+    with TemporaryDirectory() as caches, ProcessPoolExecutor(options.jobs, get_context("spawn")) as pool:
+        results = pd.DataFrame(pool.map(partial(experiment, options, Path(caches)), *zip(*cases, strict=True)))
     by_target = results.groupby([target for target, _ in cases])
     print("| mean ± standard deviation |", " | ".join(options.targets), "|\n|---" + "|---" * len(options.targets) + "|")
     for name in results:

@@ -9,9 +9,9 @@ from meddistill.data.scan import scan
 from meddistill.training.job import Job
 
 
-def prepare(params: Params, folder: Path, private: bool = False) -> Job:
-    listing = scan(params.data, params.ingest.layout, folder, folder / "cache")
-    found = ingest(listing, params.ingest, params.intensity, folder / "splits", folder / "cache")
+def prepare(params: Params, folder: Path, cache: Path, private: bool = False) -> Job:
+    listing = scan(params.data, params.ingest.layout, folder, cache)
+    found = ingest(listing, params.ingest, params.intensity, folder / "splits", cache)
     if found.problems:
         raise SystemExit("\n".join(found.problems))
     out = folder / ("private" if private else "dataset")

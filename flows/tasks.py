@@ -10,7 +10,7 @@ from meddistill.flows.slots import slot
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from meddistill.errors import BAD_INPUT_EXIT, PassingError, UserError
+from meddistill.errors import BAD_INPUT_EXIT, PassingError, UserError, is_lasting
 from meddistill.tether import tethered
 
 RETRY_DELAYS_S = [10.0, 60.0]
@@ -30,7 +30,7 @@ def abandon() -> None:
 
 def _may_pass(task: Any, run: Any, state: Any) -> bool:
     error = state.data if isinstance(state.data, BaseException) else state.result(raise_on_failure=False)
-    return not _abandoned.is_set() and (isinstance(error, PassingError) or not isinstance(error, UserError))
+    return not _abandoned.is_set() and not is_lasting(error)
 
 
 @task(cache_policy=NO_CACHE, retries=2, retry_delay_seconds=RETRY_DELAYS_S, retry_condition_fn=_may_pass)

@@ -12,7 +12,7 @@ from meddistill import study
 from meddistill.config.params import CONTROL_SUFFIX, Params
 from meddistill.data.dataset import Dataset
 from meddistill.evaluation.contest import COSTS, Entrant, hold_contest, summary
-from meddistill.files import read_json, write_json
+from meddistill.files import read_json, replacing, write_json
 from meddistill.serving.bundle import bundle_digest
 from meddistill.spreadsheet import guard
 from meddistill.tracking.runs import Run, find_run, start_run
@@ -37,7 +37,8 @@ def main(params: Params) -> None:
             + "   shipped"
             * (entrant.key == evaluation["best"])
         )
-    shutil.copytree(study.EXPORTED / evaluation["best"], study.BUNDLE, dirs_exist_ok=True)
+    with replacing(study.BUNDLE) as scratch:
+        shutil.copytree(study.EXPORTED / evaluation["best"], scratch)
     _confusion_rows(evaluation, data.classes).to_csv(study.PLOTS / "confusion.csv", index=False)
     write_json(study.EVALUATION, evaluation)
     write_json(study.METRICS, summary(evaluation))

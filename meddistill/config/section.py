@@ -1,18 +1,25 @@
 """What all sections of params.yaml share."""
 
+import re
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 def _as_typed(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def _plain_name(name: str) -> str:
+    """Names become folders, DVC stage names and shell words."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
+        raise ValueError(f"the name `{name}` must be 1 to 60 letters (a to z), digits, - or _")
+    return name
+
+
 Text = Annotated[str, BeforeValidator(_as_typed)]
-# Names become folders, DVC stage names and shell words.
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,59}$")]
+Name = Annotated[str, AfterValidator(_plain_name)]
 Side = Annotated[int, Field(ge=32, le=1024)]
 
 

@@ -63,10 +63,11 @@ def _findings(data: Ingested) -> list[str]:
         found.append(
             f"{len(copied):,} images form {copied['copies'].nunique():,} families of copies, each on one side."
         )
-        for label, same in rows[rows["label"] != ""].groupby("label"):
+        for label in sorted(set(rows["label"]) - {""}):
+            same = rows[rows["label"] == label]
             if same["copies"].nunique() <= len(same) / 2:
                 found.append(
-                    f"The {len(same):,} images of {label!s} are {same['key'].nunique():,} distinct images, "
+                    f"The {len(same):,} images of {label} are {same['key'].nunique():,} distinct images, "
                     f"in {same['copies'].nunique():,} families of copies."
                 )
     labelled_copies = copied[(copied["label"] != "") & (copied["conflict"] == "")]

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import shutil
 import urllib.request
 import zipfile
 from collections.abc import Iterator
@@ -70,9 +69,8 @@ def download(url: str, md5: str, path: Path) -> None:
 def unpack(archive: Path, folder: Path) -> None:
     """Write `folder`/SPLIT/CLASS/ files, an image at a time, as the large sets don't fit in memory."""
     classes = catalogue().get(archive.stem.lower(), {}).get("classes", [])
-    scratch = folder.with_suffix(".part")
     try:
-        with zipfile.ZipFile(archive) as members:
+        with zipfile.ZipFile(archive) as members, replacing(folder) as scratch:
             splits = [split for split in SPLITS if f"{split}_images.npy" in members.namelist()]
             if not splits:
                 raise ValueError("it has no train_images")
@@ -84,11 +82,8 @@ def unpack(archive: Path, folder: Path) -> None:
                 for index, (label, image) in enumerate(progress(pairs, f"Unpacking {split}", len(labels))):
                     name = classes[label] if 0 <= label < len(classes) else str(label)
                     _save(image, scratch / split / name / f"{split}_{index}")
-        scratch.rename(folder)
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{archive} is not a single-label MedMNIST file: {error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _rows(members: zipfile.ZipFile, name: str) -> Iterator[np.ndarray]:

@@ -53,7 +53,8 @@ def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int
         adapted, plain = teachers(job), teachers(job, adversarial_weight=0)
         full, control = bank(job, adapted), student.control()
         dann = Teacher.model_validate(
-            control.model_dump() | {"domains": [], "adversarial_weight": expert.adversarial_weight}
+            control.model_dump()
+            | {"domains": [], "lr": control.peak_lr, "adversarial_weight": expert.adversarial_weight}
         )
         models = {
             "no teacher, the target's labels": train_control(job, control.model_copy(update={"domains": ["target"]})),

@@ -161,6 +161,6 @@ class Privacy(Section):
     epsilon: float = Field(ge=0.1, le=100)
     delta: float = Field(1e-5, gt=0, le=0.01)
     clip: float = Field(1.0, gt=0)
-    epochs: int = Field(20, ge=1, le=1000)
+    epochs: int = Field(10, ge=1, le=1000)
     batch_size: int = Field(128, ge=1, le=4096)
-    lr: float = Field(2e-3, gt=0, le=1)
+    lr: float = Field(6e-3, gt=0, le=1)

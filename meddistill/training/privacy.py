@@ -111,6 +111,8 @@ def fit_privately(job: Job, privacy: Privacy, task: Distillation, student: Stude
     )
     # No checkpoints: a resumed fit would lose count of its steps.
     watch = replace(job.watch(task.model, data.scored("val")), title=f"{job.title}, private", checkpoints=None)
+    # A clipped gradient has little room, and teachers that never saw the target would fill it with their errors.
+    task.labels_suffice = True
     phases = [
         (task, privacy.epochs, privacy.lr, task.bank.view_count),
         (Supervised(task.model, data), student.finetune_epochs, privacy.lr / 10, FRESH_VIEWS),

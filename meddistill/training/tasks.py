@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from meddistill.config.training import Student
-from meddistill.data.dataset import Dataset
+from meddistill.data.dataset import UNLABELLED, Dataset
 from meddistill.models.classifier import Classifier
 from meddistill.training.bank import Bank
 from meddistill.training.batches import Batch
@@ -56,6 +56,9 @@ class Adversarial(Supervised):
 class Distillation(Supervised):
     """Learns from a bank, so no teacher is in memory, let alone in training mode."""
 
+    labels_suffice = False
+    """Only unlabelled images learn from the teacher."""
+
     def __init__(self, model: Classifier, data: Dataset, bank: Bank, settings: Student) -> None:
         super().__init__(model, data)
         self.bank, self.settings = bank, settings
@@ -74,4 +77,8 @@ class Distillation(Supervised):
         if settings.pseudo_weight:
             guessed = pseudo_loss(logits, self.labels[batch.rows], settings.pseudo_threshold)
             losses["pseudo_labels"] = settings.pseudo_weight * guessed
+        if self.labels_suffice:
+            labelled = self.labels[batch.rows] != UNLABELLED
+            losses = {name: loss * ~labelled for name, loss in losses.items()}
+            losses["labels"] = self.label_loss(logits, batch)
         return losses

@@ -32,10 +32,10 @@ preprocess:
 augment:
   window: 0.72                  # Three views in four show a window of this share of the side.
   flips: auto                   # none, horizontal or all; auto is all for colour, none for grey.
-  rotate_deg: 0
+  rotate_deg: null              # null here, and for scale and colour, is stronger where labels are scarce.
   shift_px: 0
-  scale: 0                      # 0.1 zooms between 0.9 and 1.1.
-  colour: 0.2                   # Strength of the brightness, contrast, saturation and tint jitter.
+  scale: null                   # 0.1 zooms between 0.9 and 1.1.
+  colour: null                  # Strength of the brightness, contrast, saturation and tint jitter.
 teachers:
   convnext:
     model: convnext_atto.d2_in1k

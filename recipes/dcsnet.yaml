@@ -1,7 +1,7 @@
 # DCSNet: rank eight teachers, try each of the top four, and keep the best student.
 ingest: {val_share: 0.1, test_share: 0.1}
 preprocess: {size: 224, aspect: stretch, cost_weights: false}
-augment: {window: 1, flips: none, colour: 0}
+augment: {window: 1, flips: none, rotate_deg: 0, scale: 0, colour: 0}
 teachers:
   resnet50: &teacher
     model: resnet50.a1_in1k

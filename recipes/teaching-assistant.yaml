@@ -2,7 +2,7 @@
 # and the two controls are its undistilled ResNet and CNN.
 ingest: {val_share: 0.3, test_share: 0.3}
 preprocess: {size: 80, crop: 0.9, aspect: stretch, cost_weights: true}
-augment: {window: 1, flips: none, colour: 0}
+augment: {window: 1, flips: none, rotate_deg: 0, scale: 0, colour: 0}
 teachers:
   vit: &teacher
     model: vit_base_patch16_224.augreg2_in21k_ft_in1k

@@ -16,11 +16,12 @@ class Augment(Section):
     """Three views in four show a window of this share of the side."""
     flips: Literal["auto", "none", "horizontal", "all"] = "auto"
     """none, horizontal or all; auto is all for colour, none for grey."""
-    rotate_deg: float = Field(0, ge=0, le=180)
+    rotate_deg: float | None = Field(None, ge=0, le=180)
+    """null here, and for scale and colour, is stronger where labels are scarce."""
     shift_px: int = Field(0, ge=0, le=256)
-    scale: float = Field(0, ge=0, le=0.5)
+    scale: float | None = Field(None, ge=0, le=0.5)
     """0.1 zooms between 0.9 and 1.1."""
-    colour: float = Field(0.2, ge=0, le=1)
+    colour: float | None = Field(None, ge=0, le=1)
     """Strength of the brightness, contrast, saturation and tint jitter."""
 
 

@@ -15,6 +15,8 @@ from meddistill.files import digest, file_digest, read_json, write_json
 
 UNLABELLED = -1
 AUTO_SIZES = (64, 224)
+# Labelled training images a class.
+SCARCE_BELOW = 30
 
 
 class Dataset:
@@ -26,6 +28,7 @@ class Dataset:
         self.classes: list[str] = facts["classes"]
         self.class_weights: list[float] = facts["class_weights"]
         self.coloured: bool = facts["coloured"]
+        self.scarce: bool = facts["scarce"]
         self.target: str | None = facts["target_domain"]
         self.patients_known: bool = facts["patients_known"]
         self.unit = "patient or given group" if self.patients_known else "image and its copies"
@@ -83,6 +86,7 @@ def build_dataset(
         "classes": classes,
         "class_weights": cost_weights(measured["label"], classes) if settings.cost_weights else [1.0] * len(classes),
         "coloured": bool(measured["coloured"].mean() > 0.5),
+        "scarce": bool((measured["label"] != "").sum() < SCARCE_BELOW * len(classes)),
         "target_domain": target,
         "private": private,
         "patients_known": bool((rows["patient"] != "").all()),

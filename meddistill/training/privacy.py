@@ -1,5 +1,6 @@
 """DP-SGD through Opacus, with the group (the patient, where known) as the unit."""
 
+import logging
 import math
 import secrets
 import warnings
@@ -30,6 +31,7 @@ IMAGES_A_GROUP = 4
 # The last row stands in when a Poisson draw is empty. Its gradient is discarded, and the noise is still added.
 NOBODY = -1
 
+logging.getLogger().setLevel(logging.WARNING)  # Importing Opacus lowers it for every library.
 warnings.filterwarnings("ignore", message="Full backward hook is firing|Optimal order is the")
 
 

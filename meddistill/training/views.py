@@ -18,10 +18,11 @@ GREY = np.array([0.299, 0.587, 0.114])
 
 class Views:
     def __init__(self, data: Dataset, settings: Augment, seed: int) -> None:
-        self.store, self._strength, self._coloured = data.store, settings.colour, data.coloured
+        chosen = _suited_to(data) | settings.model_dump(exclude_none=True)
+        self.store, self._strength, self._coloured = data.store, chosen["colour"], data.coloured
         self._seeds = [(int(key[:12], 16) + seed) << 32 for key in data.rows["key"]]
         side = min(data.store.size, max(32, 8 * round(data.store.size * settings.window / 8)))
-        self._whole = _moves(settings, data.coloured)
+        self._whole = _moves(settings, data.coloured, chosen["rotate_deg"], chosen["scale"])
         self._window = [albumentations.RandomCrop(side, side)] * (settings.window < 1) + self._whole
         # One pair of generators for all transforms: Compose would build a new pair for each image and transform.
         self._bits, self._random = np.random.SFC64(), random.Random()
@@ -60,7 +61,14 @@ class Views:
         return np.concatenate([mixing * (1 + contrast / 2), np.repeat(64 * (brightness - contrast), 3, axis=1)], axis=2)
 
 
-def _moves(settings: Augment, coloured: bool) -> list[Any]:
+def _suited_to(data: Dataset) -> dict[str, Any]:
+    """Strong views stand in for missing labels. With enough labels they only cost time."""
+    if data.scarce:
+        return {"rotate_deg": 45 if data.coloured else 15, "scale": 0.2, "colour": 0.5}
+    return {"rotate_deg": 0, "scale": 0, "colour": 0.2}
+
+
+def _moves(settings: Augment, coloured: bool, rotate_deg: float, scale: float) -> list[Any]:
     # Grey images are mostly radiology, where left and right can be the very thing to tell apart.
     flips = settings.flips if settings.flips != "auto" else "all" if coloured else "none"
     moves: list[Any] = {
@@ -68,12 +76,12 @@ def _moves(settings: Augment, coloured: bool) -> list[Any]:
         "horizontal": [albumentations.HorizontalFlip()],
         "all": [albumentations.D4()],
     }[flips]
-    if settings.rotate_deg or settings.shift_px or settings.scale:
+    if rotate_deg or settings.shift_px or scale:
         affine = albumentations.Affine(
-            scale=(1 - settings.scale, 1 + settings.scale),
+            scale=(1 - scale, 1 + scale),
             keep_ratio=True,
             translate_px=(-settings.shift_px, settings.shift_px),
-            rotate=(-settings.rotate_deg, settings.rotate_deg),
+            rotate=(-rotate_deg, rotate_deg),
             border_mode=cv2.BORDER_REFLECT_101,
             p=1,
         )

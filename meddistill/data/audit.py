@@ -97,7 +97,7 @@ def _findings(data: Ingested) -> list[str]:
 def _imbalances(labelled: pd.DataFrame) -> list[str]:
     found = []
     parts = {side: labelled[labelled["split"] == side] for side in SPLITS}
-    parts |= {f"the domain {name}": part for name, part in labelled.groupby("domain") if name}
+    parts |= {f"the domain {name!s}": part for name, part in labelled.groupby("domain") if name}
     for name, part in parts.items():
         sizes = part["label"].value_counts()
         if missing := sorted(set(labelled["label"]) - set(sizes.index)):

@@ -4,7 +4,8 @@ import hashlib
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from safetensors.torch import save as serialize
 from torch import Tensor, nn
 
 from meddistill.files import read_json, replacing, write_json
@@ -38,7 +39,9 @@ class Bank(nn.Module):
 
     def save(self, folder: Path) -> None:
         with replacing(folder / "bank.safetensors") as scratch:
-            save_file({"logits": self.logits.contiguous(), "features": self.features.to(torch.float16)}, scratch)
+            scratch.write_bytes(
+                serialize({"logits": self.logits.contiguous(), "features": self.features.to(torch.float16)})
+            )
         write_json(folder / "bank.json", {"teachers": self.teachers, "views": self.view_count})
 
     @classmethod

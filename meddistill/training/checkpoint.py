@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save as serialize
 from torch import Tensor, nn
 
 from meddistill.files import file_digest, replacing
@@ -33,7 +33,7 @@ def save(folder: Path, task: nn.Module, optimizer: torch.optim.Optimizer, state:
         tensors |= {f"{index}/{name}": value.cpu().contiguous() for name, value in moments.items()}
     older = list(folder.glob("*"))
     with replacing(fresh := folder / "fresh") as scratch:
-        save_file(tensors, scratch, {"curves": json.dumps(state.curves)})
+        scratch.write_bytes(serialize(tensors, {"curves": json.dumps(state.curves)}))
     # The name is the checksum, as safetensors would not notice damaged values.
     named = fresh.replace(folder / f"{file_digest(fresh)}.safetensors")
     for path in set(older) - {named}:

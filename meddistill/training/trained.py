@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from safetensors.torch import save as serialize
 
 from meddistill.evaluation.calibration import fit_temperature
 from meddistill.evaluation.metrics import confusion, headline
@@ -25,7 +26,7 @@ class Trained:
 
     def save(self, folder: Path, **more: Any) -> None:
         with replacing(folder / "weights.safetensors") as scratch:
-            save_file(snapshot(self.model), scratch)
+            scratch.write_bytes(serialize(snapshot(self.model)))
         with replacing(folder / "curves.csv") as scratch:
             pd.DataFrame(self.curves, pd.RangeIndex(1, len(self.curves) + 1, name="epoch")).to_csv(scratch)
         write_json(folder / "record.json", self.record | more)

@@ -41,13 +41,15 @@ class _SamePool(nn.MaxPool2d):
         super().__init__(2, stride=1, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x)[..., 1:, 1:]
+        # Slicing in this order keeps the gradient channels-last.
+        return super().forward(x).permute(0, 2, 3, 1)[:, 1:, 1:].permute(0, 3, 1, 2)
 
 
 def dcsnet(size: int, norm: Norm) -> Body:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise((3, 64, 128, 128, 256)):
-        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), nn.LeakyReLU(0.2), _SamePool()]
+        # The paper pools last. The result is the same, and this way the activation packs the slice for free.
+        layers += [nn.Conv2d(inputs, outputs, 3, stride=2, padding=1), _SamePool(), nn.LeakyReLU(0.2)]
     return Body(nn.Sequential(*layers), any_size=False, flatten=True, dropout=0.25, mean=(0, 0, 0), std=(1, 1, 1))
 
 

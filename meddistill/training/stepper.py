@@ -17,9 +17,10 @@ class Stepper:
         self.task = place(task)
         self.forward: Callable[[Batch], dict[str, Tensor]] = task
         weights = [weight for weight in task.parameters() if weight.requires_grad]
+        hidden = {weight for name, weight in task.named_parameters() if ".body." in name and weight.ndim in (2, 4)}
         groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in weights if weight.ndim == 4], "orthogonal": settings.uses_muon},
-            {"params": [weight for weight in weights if weight.ndim in (2, 3)]},
+            {"params": [weight for weight in weights if weight in hidden], "orthogonal": settings.uses_muon},
+            {"params": [weight for weight in weights if weight not in hidden and weight.ndim > 1]},
             {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         self.optimizer: torch.optim.Optimizer = Muon(

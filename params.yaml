@@ -37,27 +37,29 @@ augment:
   scale: null                   # 0.1 zooms between 0.9 and 1.1.
   colour: null                  # Strength of the brightness, contrast, saturation and tint jitter.
 teachers:
-  convnext:
-    model: convnext_atto.d2_in1k
+  efficientnet:
+    model: efficientnet_b0.ra_in1k
     size: null                  # The side that the model works at; null is the stored side.
     epochs: 2
     min_steps: 150
     batch_size: 32
-    lr: 0.0003
-  efficientnet:
-    model: efficientnet_b0.ra_in1k
+    lr: 0.001
+    mode: late                  # finetune trains all layers, late all but the early ones, and probe the last alone.
+  edgenext:
+    model: edgenext_xx_small.in1k
     size: null
     epochs: 2
     min_steps: 150
     batch_size: 32
-    lr: 0.001
+    lr: 0.0025
+    optimizer: muon
 select_teacher:
   criteria: []                  # Teachers are ordered by their mean rank over these; empty is `metric`.
   benign_classes: []            # For missed_cancers: the other classes count as cancers.
 sources:
   best:
     from: models/ranking/1      # models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME.
-    views: null                 # Views an image in the bank; null follows the set's size.
+    views: null                 # null banks a map of each image, which serves any view; N banks N fixed views.
 students:
   compact:
     model: compact              # compact, dcsnet, autoeus, cnn, cct or any timm model.

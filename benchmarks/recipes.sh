@@ -39,7 +39,7 @@ few-labels)
     options=(--data "$data/blood-cells/labels.csv" --set 'ingest.domains=[barcelona]' --set preprocess.labels_per_class=10) ;;
 private)
     options=(--data "$data/blood-cells/labels.csv" --set target_domain=barcelona --set privacy.epsilon=8
-        --set teachers.efficientnet=null --set sources.best.views=8) ;;
+        --set teachers.edgenext=null) ;;
 *)
     echo "unknown name: $name" >&2
     exit 2 ;;

@@ -17,6 +17,7 @@ from PIL import Image
 
 from meddistill.config.data import Ingest, Intensity
 from meddistill.config.file import check, override, parse, render
+from meddistill.config.training import Source
 from meddistill.data.ingest import ingest
 from meddistill.data.scan import scan
 from meddistill.files import file_digest
@@ -29,7 +30,6 @@ ENV = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.envi
 # A study that trains in seconds and downloads nothing.
 QUICK = [
     "teachers={first: {model: cnn, epochs: 2, min_steps: 60, lr: 0.002}}",
-    "sources.best.views=4",
     "students.compact={epochs: 3, min_steps: 120}",
     "explain={per_class: 1, errors: 1, shap_evals: 0}",
 ]
@@ -54,10 +54,14 @@ def fill(root, folders, each=6, start=0):
     return root
 
 
-def ingested(source, work, **settings):
+def ingested(origin, work, **settings):
     settings = Ingest(**settings)
-    listing = scan(str(source), settings.layout, work, work / "cache")
+    listing = scan(str(origin), settings.layout, work, work / "cache")
     return ingest(listing, settings, Intensity(), work / "splits", work / "cache")
+
+
+def source(**settings):
+    return Source.model_validate({"from": "models/ranking", **settings})
 
 
 def call(*words, cwd=None, ok=True, env=None):

@@ -34,7 +34,7 @@ def test_the_roots_params_are_what_init_writes():
         (["format=2"], "format"),
         (["privacy.epsilon=8"], "target_domain"),
         (["privacy.epsilon=8", "target_domain=a", "students.compact.sweep.space.alpha=[0, 1]"], "no sweep"),
-        (["privacy.epsilon=8", "target_domain=a", "teachers.convnext.domains=[a]"], "may not read the target"),
+        (["privacy.epsilon=8", "target_domain=a", "teachers.edgenext.domains=[a]"], "may not read the target"),
     ],
 )
 def test_impossible_params_are_refused_by_name(assignments, named):

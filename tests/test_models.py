@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from captum.attr import LayerGradCam
+from scipy import ndimage
 
 from meddistill.config.training import OUR_MODELS, Training
 from meddistill.errors import UserError
@@ -28,6 +29,14 @@ def test_dcsnet_has_the_papers_parameter_count():
     assert Classifier(Architecture("dcsnet", 3, 224, 224)).parameter_count() == 668_931
 
 
+def test_dcsnet_pools_as_keras_does():
+    block = Classifier(Architecture("dcsnet", 3, 32, 32)).body[:3]
+    x = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    activated = torch.nn.functional.leaky_relu(block[0](x), 0.2).detach().numpy()
+    expected = ndimage.maximum_filter(activated, (1, 1, 2, 2), mode="nearest", origin=(0, 0, -1, -1))
+    np.testing.assert_allclose(block(x).detach(), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("size", [64, 224, 512])
 def test_compact_stays_small_with_the_most_classes(size):
     assert Classifier(Architecture("compact", 200, size, size)).parameter_count() <= 250_000
@@ -41,7 +50,7 @@ def test_every_named_architecture_takes_a_step_on_a_window(name, job):
         assert timm.models.get_pretrained_cfg(name).hf_hub_id
     model = Classifier(Architecture(name, 3, 80, 80))
     before = model.head.weight.detach().clone()
-    batch = Batch(torch.randint(255, (2, 56, 56, 3), dtype=torch.uint8), torch.arange(2), torch.arange(2))
+    batch = Batch(torch.randint(255, (2, 56, 56, 3), dtype=torch.uint8), None, torch.arange(2), torch.arange(2))
     stepper = Stepper(Supervised(model, job.data), Training(optimizer="adamw"))
     assert stepper(batch, 1e-3)["labels"].isfinite()
     assert not torch.equal(before, model.head.weight)

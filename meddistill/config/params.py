@@ -48,8 +48,9 @@ class Params(Section):
     augment: Augment = Augment()
     teachers: dict[Name, Teacher] = Field(
         {
-            "convnext": Teacher(model="convnext_atto.d2_in1k"),
-            "efficientnet": Teacher(model="efficientnet_b0.ra_in1k", lr=1e-3),
+            # Gentle steps keep what few labels can't teach again. Bold ones suit images that are far from photographs.
+            "efficientnet": Teacher(model="efficientnet_b0.ra_in1k", lr=1e-3, mode="late"),
+            "edgenext": Teacher(model="edgenext_xx_small.in1k", lr=2.5e-3, optimizer="muon"),
         },
         min_length=1,
     )

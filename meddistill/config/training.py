@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from meddistill.config.section import Name, Section, Side, Text
 
 OUR_MODELS = ("compact", "dcsnet", "autoeus", "cnn", "cct")
+FINETUNE_LR_FACTOR = 0.1
 Metric = Literal["balanced_accuracy", "accuracy", "macro_f1", "macro_precision", "auroc"]
 
 
@@ -68,7 +69,8 @@ class Teacher(Training):
     epochs: int = Field(2, ge=1, le=10_000)
     min_steps: int = Field(150, ge=0)
     lr: float = Field(3e-4, gt=0, le=1)
-    mode: Literal["finetune", "probe"] = "finetune"
+    mode: Literal["finetune", "late", "probe"] = "finetune"
+    """finetune trains all layers, late all but the early ones, and probe the last alone."""
     adversarial_weight: float = Field(0, ge=0)
 
 
@@ -89,7 +91,7 @@ class Source(Section):
     origin: str = Field(alias="from")
     """models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME."""
     views: int | None = Field(None, ge=1, le=256)
-    """Views an image in the bank; null follows the set's size."""
+    """null banks a map of each image, which serves any view; N banks N fixed views."""
     teachers: list[Name] = []
     weights: Literal["equal", "confidence"] = "equal"
     tau: float = Field(0.1, gt=0)

@@ -17,6 +17,7 @@ from meddistill.models.body import Body
 
 # The only kind of file that is loaded: timm would fall back on a pickle.
 WEIGHTS = "model.safetensors"
+EARLY_STRIDE = 8
 
 
 def find_weights(model: str, pretrained: bool | str) -> Path | None:
@@ -67,7 +68,18 @@ def backbone(model: str, size: int, weights: Path | None) -> Body:
         ) from error
     # Inception's unpadded convolutions leave nothing of a small window.
     any_size = not config.fixed_input_size and "inception" not in model
-    return Body(network, any_size=any_size, mean=tuple(config.mean), std=tuple(config.std))
+    early = _early_weights(network.model) if weights else ()
+    return Body(network, any_size, early_weights=early, mean=tuple(config.mean), std=tuple(config.std))
+
+
+def _early_weights(model: Any) -> tuple[nn.Parameter, ...]:
+    """Those up to the end of the last stage of EARLY_STRIDE or finer. A plain ViT has no such stage."""
+    stages = [stage for stage in getattr(model, "feature_info", []) if stage["reduction"] <= EARLY_STRIDE]
+    if not stages:
+        return ()
+    parts = list(model.modules())
+    *_, last = model.get_submodule(stages[-1]["module"]).modules()
+    return tuple(weight for part in parts[: parts.index(last) + 1] for weight in part.parameters(recurse=False))
 
 
 class _FeatureMap(nn.Module):

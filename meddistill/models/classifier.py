@@ -57,12 +57,14 @@ class Classifier(nn.Module):
         self.architecture = architecture
         body = _body(architecture, pretrained)
         self.body, self.any_size, self.flatten = body.network, body.any_size, body.flatten
+        self.early_weights = body.early_weights
         mean, std = (torch.tensor(values * architecture.stored).float() for values in (body.mean, body.std))
         self.register_buffer("gain", 1 / (255 * std), persistent=False)
         self.register_buffer("offset", -mean / std, persistent=False)
         with torch.no_grad():
             found = self.eval().feature_map(torch.zeros(1, architecture.stored, architecture.stored, 3))
         self.width: int = found.shape[1]
+        self.map_side: int = found.shape[2]
         self.dropout = nn.Dropout(body.dropout)
         self.head = nn.Linear(found.numel() if body.flatten else self.width, architecture.classes)
         self.train()

@@ -31,6 +31,7 @@ class Step(NamedTuple):
 
 class Batch(NamedTuple):
     pixels: Tensor
+    places: Tensor
     rows: Tensor
     views: Tensor
 
@@ -106,5 +107,5 @@ class _Renderer(torch.utils.data.Dataset[Batch]):
     views: Views | None
 
     def __getitem__(self, step: Step) -> Batch:
-        pixels = self.views.render(*step) if self.views else np.empty(0)
-        return Batch(*map(torch.from_numpy, (pixels, step.rows, step.views)))
+        rendered = self.views.render(*step) if self.views else (np.empty(0), np.empty(0))
+        return Batch(*map(torch.from_numpy, (*rendered, step.rows, step.views)))

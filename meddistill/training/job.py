@@ -55,17 +55,23 @@ class Job:
         return rows
 
     def mixed(self, labelled: np.ndarray, unlabelled: np.ndarray) -> np.ndarray:
-        """Rows for a plan in which labels, and the target's labels above all, are not drowned out."""
-        in_target = self.data.in_target[labelled]
-        if in_target.any():
-            return mix([labelled[in_target]], np.concatenate([labelled[~in_target], unlabelled]))
+        """Rows for a plan in which labels, and the target's images above all, are not drowned out."""
+        in_target = self.data.in_target
+        if in_target[labelled].any():
+            rows = np.concatenate([labelled, unlabelled])
+            return mix([part[in_target[part]] for part in (labelled, unlabelled)], rows[~in_target[rows]])
         return mix([labelled], unlabelled)
+
+    def judged_on(self, domains: list[str] | None) -> np.ndarray:
+        """The validation rows of `domains` if there are any, or else the study's."""
+        rows = self.data.select("val", domains) if domains else np.empty(0, int)
+        return rows if len(rows) else self.data.scored("val")
 
     def course(self, rows: np.ndarray, settings: Training, view_count: int = FRESH_VIEWS) -> Course:
         return Course(Shuffled(rows, settings, self.seed, view_count), self.views, settings, self.seed)
 
     def watch(self, model: Classifier, rows: np.ndarray, *configuration: object) -> Watch:
-        """Judge `model` on `rows`. Checkpoints are shared only by fits with the same `configuration`."""
+        """Judge `model` on `rows`. Checkpoints are shared only by fits with the same start and `configuration`."""
 
         def validate() -> dict[str, float]:
             scores = headline(self.logits(model, rows), self.data.labels[rows])
@@ -80,7 +86,8 @@ class Job:
             self.metric,
             self.seed,
         )
-        folder = self.checkpoints and self.checkpoints / digest(*code, *shared, self.privacy, *configuration)
+        start = sum(weight.detach().double().sum().item() for weight in model.parameters())
+        folder = self.checkpoints and self.checkpoints / digest(*code, *shared, start, self.privacy, *configuration)
         return Watch(self.title, validate, f"val_{self.metric}", self.on_epoch, folder)
 
     @torch.no_grad()

@@ -21,8 +21,8 @@ def soft_loss(logits: Tensor, teacher_logits: Tensor, temperature: float) -> Ten
 
 
 def feature_loss(features: Tensor, target: Tensor) -> Tensor:
-    """The squared distance over the number of dimensions, so that a weight suits any width."""
-    return (features.float() - target.float()).square().mean(1)
+    """The mean squared difference, so that a weight suits any width and any size of map."""
+    return (features.float() - target.float()).square().flatten(1).mean(1)
 
 
 def pseudo_loss(logits: Tensor, labels: Tensor, threshold: float) -> Tensor:

@@ -16,7 +16,7 @@ from opacus.accountants.utils import get_noise_multiplier
 from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 
-from meddistill.config.training import Privacy, Student, Training
+from meddistill.config.training import FINETUNE_LR_FACTOR, Privacy, Student, Training
 from meddistill.errors import UserError
 from meddistill.training.batches import FRESH_VIEWS, Batch, Step, draw_views
 from meddistill.training.checkpoint import Curves
@@ -117,12 +117,13 @@ def fit_privately(job: Job, privacy: Privacy, task: Distillation, student: Stude
     task.labels_suffice = True
     phases = [
         (task, privacy.epochs, privacy.lr, task.bank.view_count),
-        (Supervised(task.model, data), student.finetune_epochs, privacy.lr / 10, FRESH_VIEWS),
+        (Supervised(task.model, data), student.finetune_epochs, privacy.lr * FINETUNE_LR_FACTOR, FRESH_VIEWS),
     ]
     curves: Curves = []
     account = RDPAccountant()
-    for phase, epochs, lr, plan.view_count in phases:
+    for phase, epochs, lr, view_count in phases:
         if epochs:
+            plan = Poisson(rows, data.groups, privacy.batch_size, view_count)
             settings = student.model_copy(update={"epochs": epochs, "lr": lr, "patience": None})
             stepper = PrivateStepper(phase, settings, data.groups, privacy.clip, noise, plan)
             curves += fit(stepper, Course(plan, job.views, settings, job.seed), watch)

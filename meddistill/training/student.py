@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from meddistill.config.training import Student
+from meddistill.config.training import FINETUNE_LR_FACTOR, Student
 from meddistill.data.dataset import UNLABELLED
 from meddistill.training.bank import Bank
 from meddistill.training.checkpoint import snapshot
@@ -11,8 +11,6 @@ from meddistill.training.loop import best_epoch, fit
 from meddistill.training.stepper import Stepper
 from meddistill.training.tasks import Distillation, Supervised
 from meddistill.training.trained import Trained, conclude
-
-FINETUNE_LR_FACTOR = 0.1
 
 
 def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
@@ -23,8 +21,7 @@ def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
     unlabelled = data.labels[rows] == UNLABELLED
     course = job.course(job.mixed(rows[~unlabelled], rows[unlabelled]), settings, bank.view_count)
     # With privacy on, this fit is a start on the open domains, and is judged on them.
-    judged = data.select("val", ["source"]) if job.privacy else data.scored("val")
-    watch = job.watch(model, judged if len(judged) else data.scored("val"), settings, bank.digest())
+    watch = job.watch(model, job.judged_on(["source"] if job.privacy else None), settings, bank.digest())
     curves = fit(Stepper(task, settings), course, watch)
 
     if job.privacy:

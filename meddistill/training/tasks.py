@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from meddistill.config.training import Student
 from meddistill.data.dataset import UNLABELLED, Dataset
 from meddistill.models.classifier import Classifier
-from meddistill.training.bank import Bank
+from meddistill.training.bank import Bank, at_most
 from meddistill.training.batches import Batch
+from meddistill.training.hardware import autocast
 from meddistill.training.losses import feature_loss, label_loss, pseudo_loss, reverse_gradient, soft_loss
 
 
@@ -66,14 +67,17 @@ class Distillation(Supervised):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
-        logits, features = self.model(batch.pixels)
-        teacher = self.bank(batch)
+        found = self.model.feature_map(batch.pixels)
+        logits, cells = self.model.classify(found).logits, at_most(found, self.bank.finest)
+        with autocast(enabled=False):
+            teacher = self.bank(batch, cells.shape[-1])
         losses = {
             "labels": settings.alpha * self.label_loss(logits, batch),
             "teacher": (1 - settings.alpha) * soft_loss(logits, teacher.logits, settings.temperature),
         }
         if self.projection:
-            losses["features"] = settings.feature_weight * feature_loss(self.projection(features), teacher.features)
+            projected = self.projection(cells.permute(0, 2, 3, 1))
+            losses["features"] = settings.feature_weight * feature_loss(projected, teacher.features)
         if settings.pseudo_weight:
             guessed = pseudo_loss(logits, self.labels[batch.rows], settings.pseudo_threshold)
             losses["pseudo_labels"] = settings.pseudo_weight * guessed

@@ -30,11 +30,13 @@ def train_teacher(job: Job, settings: Teacher) -> Trained:
     if settings.mode == "probe":
         settings = settings.model_copy(update={"lr": settings.peak_lr * PROBE_LR_FACTOR})
         model.body.requires_grad_(False).register_forward_pre_hook(_to_eval)
+    elif settings.mode == "late":
+        for weight in model.early_weights:
+            weight.requires_grad_(False)
 
     # A teacher of other domains is judged and calibrated where it is at home.
     at_home = data.target is not None and not data.in_target[own].any()
-    judged = data.select("val", sorted(set(data.rows["domain"].iloc[own]))) if at_home else data.scored("val")
-    judged = judged if len(judged) else data.scored("val")
+    judged = job.judged_on(sorted(set(data.rows["domain"].iloc[own])) if at_home else None)
     watch = job.watch(model, judged, settings)
     curves = fit(Stepper(task, settings), job.course(rows, settings), watch)
     return conclude(job, model, curves, judged)

@@ -1,7 +1,7 @@
 """Augmentation. A view's geometry follows from its number alone, so a bank needs to store no pixels."""
 
 import random
-from typing import Any
+from typing import Any, NamedTuple
 
 import albumentations
 import cv2
@@ -12,44 +12,62 @@ from meddistill.data.dataset import Dataset
 
 # Views 0, 4, 8 and so on show the whole image, as prediction does. The rest show a window, which costs less.
 WHOLE_EVERY = 4
+UNMOVED = -1
+"""The view that is the stored image itself."""
+# Images share this many draws of the moves, so that rendering a view is one warp.
+GEOMETRIES = 512
 JITTER_DRAWS = 12
 GREY = np.array([0.299, 0.587, 0.114])
+
+
+class Rendered(NamedTuple):
+    pixels: np.ndarray
+    """uint8 N×S×S×3."""
+    places: np.ndarray
+    """N×2×3: from a point of the view to that point of its image, both as x and y in −1..1."""
+
+
+class _Geometry(NamedTuple):
+    side: int
+    to_image: np.ndarray
+    """2×3, in pixels."""
+    place: np.ndarray
 
 
 class Views:
     def __init__(self, data: Dataset, settings: Augment, seed: int) -> None:
         chosen = _suited_to(data) | settings.model_dump(exclude_none=True)
         self.store, self._strength, self._coloured = data.store, chosen["colour"], data.coloured
-        self._seeds = [(int(key[:12], 16) + seed) << 32 for key in data.rows["key"]]
+        self._offsets = [int(key[:12], 16) for key in data.rows["key"]]
+        self._seed = seed
         side = min(data.store.size, max(32, 8 * round(data.store.size * settings.window / 8)))
-        self._whole = _moves(settings, data.coloured, chosen["rotate_deg"], chosen["scale"])
-        self._window = [albumentations.RandomCrop(side, side)] * (settings.window < 1) + self._whole
-        # One pair of generators for all transforms: Compose would build a new pair for each image and transform.
-        self._bits, self._random = np.random.SFC64(), random.Random()
-        for move in self._window:
-            move.set_random_state(np.random.Generator(self._bits), self._random)
+        whole = _moves(settings, data.coloured, chosen["rotate_deg"], chosen["scale"])
+        window = [albumentations.RandomCrop(side, side), *whole] if settings.window < 1 else whole
+        self._moves = {"unmoved": [], "whole": whole, "window": window}
+        self._interpolation = cv2.INTER_LINEAR if chosen["rotate_deg"] or chosen["scale"] else cv2.INTER_NEAREST
+        self._drawn: dict[tuple[str, int], _Geometry] = {}
 
-    def render(self, rows: np.ndarray, views: np.ndarray, jitter: np.ndarray | None = None) -> np.ndarray:
-        """uint8 N×S×S×3 for views of one kind.
+    def render(self, rows: np.ndarray, views: np.ndarray, jitter: np.ndarray | None = None) -> Rendered:
+        """Views of one kind.
 
         `jitter` is N×JITTER_DRAWS in −1..1. Only the model in training gets it: a bank sees the plain colours.
         """
-        images = [self._view(row, view) for row, view in zip(rows.tolist(), views.tolist(), strict=True)]
-        if jitter is None or not self._strength:
-            return np.stack(images)
-        batch = np.empty((len(images), *images[0].shape), np.uint8)
-        for image, matrix, target in zip(images, self._colour_matrices(jitter), batch, strict=True):
-            cv2.transform(image, matrix, target)
-        return batch
+        geometries = list(map(self._geometry, rows.tolist(), views.tolist()))
+        side, flags = geometries[0].side, self._interpolation | cv2.WARP_INVERSE_MAP
+        pixels = np.empty((len(rows), side, side, 3), np.uint8)
+        for row, geometry, image in zip(rows, geometries, pixels, strict=True):
+            cv2.warpAffine(self.store[row], geometry.to_image, (side, side), image, flags, cv2.BORDER_REFLECT)
+        if jitter is not None and self._strength:
+            for image, matrix in zip(pixels, self._colour_matrices(jitter), strict=True):
+                cv2.transform(image, matrix, image)
+        return Rendered(pixels, np.stack([geometry.place for geometry in geometries]))
 
-    def _view(self, row: int, view: int) -> np.ndarray:
-        self._random.seed(self._seeds[row] + view)
-        words = np.frombuffer(self._random.randbytes(32), np.uint64)
-        self._bits.state = {"bit_generator": "SFC64", "state": {"state": words}, "has_uint32": 0, "uinteger": 0}
-        image = self.store[row]
-        for move in self._window if view % WHOLE_EVERY else self._whole:
-            image = move(image=image)["image"]
-        return image
+    def _geometry(self, row: int, view: int) -> _Geometry:
+        kind = "unmoved" if view == UNMOVED else "window" if view % WHOLE_EVERY else "whole"
+        number = (self._offsets[row] + view) % GEOMETRIES
+        if (kind, number) not in self._drawn:
+            self._drawn[kind, number] = _draw(self._moves[kind], self.store.size, self._seed * GEOMETRIES + number)
+        return self._drawn[kind, number]
 
     def _colour_matrices(self, jitter: np.ndarray) -> np.ndarray:
         """Brightness, contrast, saturation and tint as one 3×4 matrix an image, at a fraction of ColorJitter's cost."""
@@ -82,8 +100,20 @@ def _moves(settings: Augment, coloured: bool, rotate_deg: float, scale: float) -
             keep_ratio=True,
             translate_px=(-settings.shift_px, settings.shift_px),
             rotate=(-rotate_deg, rotate_deg),
-            border_mode=cv2.BORDER_REFLECT_101,
             p=1,
         )
         moves.append(affine)
     return moves
+
+
+def _draw(moves: list[Any], size: int, seed: int) -> _Geometry:
+    """Three corners go through the moves, and so give away their one affine map."""
+    corners = np.array([[0, 0], [size - 1, 0], [0, size - 1]], np.float32)
+    moved: dict[str, Any] = {"image": np.zeros((size, size), np.uint8), "keypoints": np.pad(corners, ((0, 0), (0, 3)))}
+    generators = np.random.default_rng(seed), random.Random(seed)
+    for move in moves:
+        move.set_random_state(*generators)
+        moved = move(**moved)
+    side, ends = len(moved["image"]), moved["keypoints"][:, :2].astype(np.float32)
+    place = cv2.getAffineTransform((2 * ends + 1) / side - 1, (2 * corners + 1) / size - 1)
+    return _Geometry(side, cv2.getAffineTransform(ends, corners), place.astype(np.float32))

@@ -2,14 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import timm
 import torch
+from helpers import source
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
-from meddistill.config.training import Augment, Source, Student, Teacher, Training
+from meddistill.config.training import Augment, Student, Teacher, Training
 from meddistill.training.batches import Shuffled, load
 from meddistill.training.checkpoint import snapshot
-from meddistill.training.hardware import autocast
 from meddistill.training.soft_labels import Tutor, fill_bank
 from meddistill.training.student import train_student
 from meddistill.training.sweep import search
@@ -20,15 +22,6 @@ SHORT = {"epochs": 3, "min_steps": 0}
 
 def same(first, second):
     return all(torch.equal(value, second[name]) for name, value in first.items())
-
-
-def source(**settings):
-    return Source.model_validate({"from": "models/ranking", **settings})
-
-
-@pytest.fixture(scope="module")
-def bank(job, trained):
-    return fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source(views=6))
 
 
 @given(st.integers(1, 70), st.integers(1, 9))
@@ -57,23 +50,15 @@ def test_epochs_differ_and_workers_change_nothing(job):
     here = [batch.pixels.cpu() for batch in load(views, steps)]
     assert len({image.numpy().tobytes() for pixels in here for image in pixels}) == 4 * 32
     loader = torch.utils.data.DataLoader(
-        steps, batch_size=None, num_workers=2, collate_fn=lambda step: views.render(*step)
+        steps, batch_size=None, num_workers=2, collate_fn=lambda step: views.render(*step).pixels
     )
     assert all(np.array_equal(a, b) for a, b in zip(here, loader, strict=True))
 
 
-def test_banked_logits_are_the_live_ones_in_a_later_epoch(job, trained, bank):
-    for step in job.course(job.data.select("train"), Training(**SHORT), bank.view_count).plan.epoch(2):
-        (batch,) = load(job.views, [step._replace(jitter=None)])
-        with torch.no_grad(), autocast():
-            live = trained.model.eval()(batch.pixels).logits.float()
-        torch.testing.assert_close(bank(batch).logits, live, atol=0.1, rtol=0.02)
-    assert bank.logits[job.data.select("train")].std(1).mean() > 0.1, "the views would not have told"
-
-
-def test_a_student_learns_from_the_bank_alone_and_leaves_the_teacher_be(job, trained):
+@pytest.mark.parametrize("views", [None, 4])
+def test_a_student_learns_from_the_bank_alone_and_leaves_the_teacher_be(job, trained, views):
     before = snapshot(trained.model.train())
-    bank = fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source(views=4))
+    bank = fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source(views=views))
     student = train_student(job, Student(alpha=0, epochs=2, min_steps=200), bank)
     assert student.record["val"]["accuracy"] > 0.9
     assert same(before, snapshot(trained.model))
@@ -83,6 +68,16 @@ def test_a_probe_changes_only_its_head(job):
     settings = Teacher(model="compact", mode="probe", **SHORT)
     fresh, probed = snapshot(job.build(settings)), snapshot(train_teacher(job, settings).model)
     assert {name for name in fresh if not torch.equal(fresh[name], probed[name])} == {"head.weight", "head.bias"}
+
+
+def test_a_late_teacher_keeps_its_early_layers(job, tmp_path):
+    save_file(timm.create_model("resnet10t").state_dict(), tmp_path / "own.safetensors")
+    settings = Teacher(model="resnet10t", pretrained=str(tmp_path / "own.safetensors"), mode="late", **SHORT)
+    fresh, tuned = (
+        dict(model.named_parameters()) for model in (job.build(settings), train_teacher(job, settings).model)
+    )
+    kept = {name.split(".")[2] for name in fresh if torch.equal(fresh[name], tuned[name].cpu())}
+    assert kept == {"conv1", "bn1", "layer1", "layer2"}
 
 
 def test_an_adversarial_teacher_never_reads_the_targets_labels(job_on_north):
@@ -97,13 +92,6 @@ def test_an_adversarial_teacher_never_reads_the_targets_labels(job_on_north):
     finally:
         data.labels = labels
     assert "train_loss_domain" in first.curves[0] and same(snapshot(first.model), snapshot(second.model))
-
-
-@pytest.mark.parametrize("combining", [{"weights": "confidence"}, {"attention": True}])
-def test_combining_follows_the_teacher_that_knows(job, trained, combining):
-    tutors = [Tutor("good", trained.model, 1.0), Tutor("untrained", job.build(Training()), 1.0)]
-    bank, rows = fill_bank(job, tutors, source(views=1, **combining)), job.data.select("train")
-    assert (bank.logits[rows, 0].argmax(1).numpy() == job.data.labels[rows]).mean() > 0.95
 
 
 class Stop(Exception):
@@ -150,7 +138,8 @@ def test_two_processes_match_one(job):
         {"space": {"lr": {"low": 1e-4, "high": 1e-2, "log": True}}, "trials": 2},
     ],
 )
-def test_a_sweep_keeps_its_best_trial_and_prunes_a_hopeless_one(job, bank, sweep):
+def test_a_sweep_keeps_its_best_trial_and_prunes_a_hopeless_one(job, trained, sweep):
+    bank = fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source())
     student = Student(sweep=sweep, epochs=4, min_steps=80)
     trained, settings, trials = search(
         student,

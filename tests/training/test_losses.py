@@ -26,15 +26,20 @@ def test_soft_loss_sums_over_classes_and_has_t_squared(classes):
 
 def test_distillation_with_and_without_a_label(job):
     class Uniform(torch.nn.Module):
-        def forward(self, pixels):
+        def feature_map(self, pixels):
+            return torch.zeros(2, 1, 1, 1)
+
+        def classify(self, found):
             return Output(torch.zeros(2, 3), torch.zeros(2, 1))
 
-    bank = Bank(torch.tensor([2 * log(2), 0, 0]).expand(2, 1, 3), torch.zeros(2, 1, 1), [])
+    bank = Bank(torch.tensor([2 * log(2), 0, 0]).expand(2, 1, 3), torch.zeros(2, 1, 1), [], mapped=False)
     task = Distillation(Uniform(), job.data, bank, Student(alpha=0.3, temperature=2, feature_weight=0))
     task.labels, task.class_weights = torch.tensor([1, -1]), torch.tensor([1.0, 2.0, 1.0])
     soft = 0.7 * 4 * (0.5 * log(1.5) + 0.5 * log(0.75))
-    total = sum(task(Batch(None, torch.arange(2), torch.zeros(2, dtype=int))).values())
-    assert total.tolist() == pytest.approx([0.3 * 2 * log(3) + soft, soft], rel=1e-5)
+    batch = Batch(None, None, torch.arange(2), torch.zeros(2, dtype=int))
+    assert sum(task(batch).values()).tolist() == pytest.approx([0.3 * 2 * log(3) + soft, soft], rel=1e-5)
+    task.labels_suffice = True
+    assert sum(task(batch).values()).tolist() == pytest.approx([2 * log(3), soft], rel=1e-5)
 
 
 def test_feature_loss():

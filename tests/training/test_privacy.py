@@ -4,9 +4,10 @@ from math import comb, exp, log
 import numpy as np
 import pytest
 import torch
+from helpers import source
 
 from meddistill.config.params import PRIVATE_STUDENTS
-from meddistill.config.training import Privacy, Source, Student, Teacher, Training
+from meddistill.config.training import Privacy, Student, Teacher, Training
 from meddistill.training.batches import Step, load
 from meddistill.training.privacy import NOBODY, Poisson, PrivateStepper
 from meddistill.training.soft_labels import Tutor, fill_bank
@@ -15,7 +16,6 @@ from meddistill.training.tasks import Supervised
 from meddistill.training.teacher import train_control, train_teacher
 
 CLIP = 0.01
-SOURCE = Source.model_validate({"from": "models/ranking", "views": 2, "attention": True})
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
         "update",
         lambda self, batch: steps.append(self.optimizer.noise_multiplier) or update(self, batch),
     )
-    bank = fill_bank(private, [Tutor("", trained.model, 1.0)], SOURCE.model_copy(update={"attention": False}))
+    bank = fill_bank(private, [Tutor("", trained.model, 1.0)], source())
     student = train_student(private, Student(epochs=1, min_steps=0, finetune_epochs=1, pseudo_weight=1), bank)
 
     # Rényi accounting of the sampled Gaussian at whole orders (Mironov et al. 2019), converted as in Balle et al. 2020.
@@ -82,10 +82,11 @@ def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
     assert not any(key.startswith("train_loss") for key in student.curves[-1])
 
 
-def test_nothing_outside_the_budget_depends_on_protected_images(private, monkeypatch):
+@pytest.mark.parametrize("settings", [source(), source(views=2, attention=True)])
+def test_nothing_outside_the_budget_depends_on_protected_images(private, monkeypatch, settings):
     def outcomes():
         teacher = train_teacher(private, Teacher(model="compact", epochs=1, min_steps=0, adversarial_weight=0.1))
-        bank = fill_bank(private, [Tutor("", teacher.model, 1.0)] * 2, SOURCE)
+        bank = fill_bank(private, [Tutor("", teacher.model, 1.0)] * 2, settings)
         control, rows = train_control(private, Training(epochs=1, min_steps=0)), private.open_rows([])
         return teacher.model.head.weight, control.model.head.weight, bank.logits[rows], bank.features[rows]
 

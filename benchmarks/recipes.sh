@@ -15,7 +15,7 @@ dcsnet)
     done ;;
 autoeus)
     options=(--recipe autoeus --data "$data/blood-cells/labels.csv" --set preprocess.size=96
-        --set teachers.resnet50=null --set sources.best.views=4 --set students.autoeus.epochs=8
+        --set teachers.resnet50=null --set students.autoeus.epochs=8
         --set 'teachers.resnet18={model: resnet18.a1_in1k, epochs: 5, min_steps: 0, batch_size: 16, lr: 0.0001,
             weight_decay: 0, schedule: constant}') ;;
 teaching-assistant)
@@ -30,11 +30,11 @@ teaching-assistant)
         --set students.assistant.epochs=10 --set students.cnn.epochs=10) ;;
 emtkd-cardiac)
     options=(--recipe emtkd --data "$data/cardiac-mri/labels.csv" --set target_domain=sunnybrook
-        --set sources.experts.views=8
+        --set augment.rotate_deg=15
         --set 'ingest.label_map={NOR: normal, DCM: diseased, HCM: diseased, MINF: diseased, RV: diseased}') ;;
 emtkd-blood)
     options=(--recipe emtkd --data "$data/blood-cells/labels.csv" --set target_domain=jiangxi
-        --set preprocess.labels_per_class=5 --set sources.experts.views=8) ;;
+        --set preprocess.labels_per_class=5) ;;
 few-labels)
     options=(--data "$data/blood-cells/labels.csv" --set 'ingest.domains=[barcelona]' --set preprocess.labels_per_class=10) ;;
 private)

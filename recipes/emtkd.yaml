@@ -1,10 +1,12 @@
 # EMTKD: domain-adversarial teachers, one for each source domain, combined by confidence and attention.
 # It needs `--set target_domain=NAME`.
 ingest: {val_share: 0.15, test_share: 0.3}
-augment: {colour: 0.4}
+augment: {colour: 0.5, rotate_deg: 45, scale: 0.2}
 teachers:
   expert:
-    model: convnext_atto.d2_in1k
+    model: edgenext_xx_small.in1k
+    optimizer: muon
+    lr: 0.001
     domains: [each, target]  # With privacy on, init leaves the target out.
     adversarial_weight: 0.1
 sources:

@@ -58,7 +58,7 @@ def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
         watch.on_epoch(row)
 
     def finished() -> bool:
-        since_best = len(state.curves) - 1 - best_epoch(state.curves, watch.metric)
+        since_best = len(state.curves) - 1 - best_epoch(state.curves, watch.metric, settings)
         return len(state.curves) == settings.epochs or since_best >= (settings.patience or math.inf)
 
     with (
@@ -71,7 +71,7 @@ def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
             if not all(map(math.isfinite, row.values())):
                 raise UserError(f"{watch.title} diverged in epoch {len(state.curves) + 1}. Lower its `lr`.")
             state.curves.append(row)
-            if best_epoch(state.curves, watch.metric) == len(state.curves) - 1:
+            if best_epoch(state.curves, watch.metric, settings) == len(state.curves) - 1:
                 state.best = checkpoint.snapshot(task)
             if folder and (finished() or time.monotonic() - saved_at > CHECKPOINT_EVERY_S):
                 checkpoint.save(folder, task, stepper.optimizer, state)
@@ -82,10 +82,15 @@ def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
     return state.curves
 
 
-def best_epoch(curves: Curves, metric: str) -> int:
-    """By the metric, then by the validation loss, then the later."""
-    ranks = [(row.get(metric, 0), -row.get("val_loss", 0), epoch) for epoch, row in enumerate(curves)]
-    return max(ranks)[-1] if ranks else 0
+def standing(row: dict[str, float], metric: str) -> tuple[float, float]:
+    return row.get(metric, 0), -row.get("val_loss", 0)
+
+
+def best_epoch(curves: Curves, metric: str, settings: Training) -> int:
+    """The later wins a tie."""
+    # While a cosine schedule's steps are still large, a high score on a small validation set is mostly luck.
+    first = (settings.epochs - 1) // 2 if settings.schedule == "cosine" and not settings.patience else 0
+    return max(range(len(curves)), key=lambda n: (n >= first, standing(curves[n], metric), n), default=0)
 
 
 def _epochs(

@@ -23,8 +23,6 @@ BATCH = 16
 FEATURES = 64
 # The images that principal components are fitted on come first, and are banked like the others.
 FITTED_ON = 512
-# The aggregator learns from labels, which belong to views and not to cells.
-VIEWS_FOR_ATTENTION = 4
 
 
 class Tutor(NamedTuple):
@@ -35,26 +33,26 @@ class Tutor(NamedTuple):
 
 
 def fill_bank(job: Job, tutors: list[Tutor], settings: Source) -> Bank:
-    count = settings.views or (VIEWS_FOR_ATTENTION if settings.attention else None)
-    logits, features = _run(job, [place(tutor.model).eval() for tutor in tutors], count)
+    logits, features = _run(job, [place(tutor.model).eval() for tutor in tutors], settings.views)
     if len(tutors) > 1:
         logits /= torch.tensor([tutor.temperature for tutor in tutors])[:, None]
     tau = settings.tau if settings.weights == "confidence" else math.inf
-    weights = teacher_weights(logits if count else logits.mean(1, keepdim=True), tau)[..., None]
+    weights = teacher_weights(logits.mean(2, keepdim=True), tau)[..., None]
     # Times the count, so that equal weights leave the features' scale as it is.
     features *= (weights * len(tutors)).half()
-    logits, features = (
-        aggregate(job, features) if settings.attention else ((weights * logits).sum(2), features.flatten(2))
-    )
+    logits = (weights * logits).sum(3).flatten(1, 2)
+    joined = features.flatten(3).flatten(1, 2)
+    mapped = settings.views is None
     # Under privacy, one protected image may not shape the target of another.
-    if count is None and not job.privacy:
-        logits += propagate(job.data, logits, features)[:, None]
-    return Bank(logits, features, [tutor.name for tutor in tutors], mapped=count is None)
+    if mapped and not job.privacy:
+        logits += propagate(job.data, logits, joined)[:, None]
+    features = aggregate(job, features).flatten(1, 2) if settings.attention else joined
+    return Bank(logits, features, [tutor.name for tutor in tutors], mapped)
 
 
 @torch.no_grad()
 def _run(job: Job, models: list[Classifier], count: int | None) -> tuple[Tensor, Tensor]:
-    """Logits and reduced features, each rows×entries×teachers×width. Entries are `count` views, or a map's cells."""
+    """Logits and reduced features, each rows×views×cells×teachers×width: `count` views of one cell, or one map."""
     # Protected images come last, so that they take no part in fitting the components.
     open_rows = np.random.default_rng(job.seed).permutation(job.open_rows([]))
     protected = np.setdiff1d(job.data.select("train"), open_rows)
@@ -79,7 +77,7 @@ def _run(job: Job, models: list[Classifier], count: int | None) -> tuple[Tensor,
             reduced = [(own - mean) @ axes for own, (mean, axes) in zip(raw, reducers, strict=True)]
             features[rows, numbers] = torch.stack(reduced, 2).half()
             waiting.clear()
-    return logits.flatten(1, 2).cpu(), features.flatten(1, 2).cpu()
+    return logits.cpu(), features.cpu()
 
 
 def _by_cell(model: Classifier, pixels: Tensor, side: int) -> Output:

@@ -7,7 +7,7 @@ from meddistill.data.dataset import UNLABELLED
 from meddistill.training.bank import Bank
 from meddistill.training.checkpoint import snapshot
 from meddistill.training.job import Job
-from meddistill.training.loop import best_epoch, fit
+from meddistill.training.loop import best_epoch, fit, standing
 from meddistill.training.stepper import Stepper
 from meddistill.training.tasks import Distillation, Supervised
 from meddistill.training.trained import Trained, conclude
@@ -44,8 +44,12 @@ def train_student(job: Job, settings: Student, bank: Bank) -> Trained:
             job.watch(model, data.scored("val"), settings, bank.digest(), tuning),
             title=f"{job.title}, tuning",
         )
-        before = len(curves)
-        curves = curves + fit(Stepper(Supervised(model, data), tuning), job.course(labelled, tuning), watch)
-        if best_epoch(curves, watch.metric) < before:
+        tuned = fit(Stepper(Supervised(model, data), tuning), job.course(labelled, tuning), watch)
+        before, after = (
+            standing(own[best_epoch(own, watch.metric, fitted)], watch.metric)
+            for own, fitted in ((curves, settings), (tuned, tuning))
+        )
+        if after < before:
             model.load_state_dict(distilled)
+        curves = curves + tuned
     return conclude(job, model, curves, teachers=bank.teachers)

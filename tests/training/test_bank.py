@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import source
 from safetensors.torch import save_file
+from sklearn.neighbors import NearestCentroid
 
 from meddistill.config.training import Augment, Privacy, Training
 from meddistill.data.dataset import UNLABELLED
@@ -74,11 +75,13 @@ def test_a_bank_of_release_0_1_opens(tmp_path):
     assert (bank.view_count, bank.teachers) == (4, ["teachers/a"]) and torch.equal(bank.logits, logits)
 
 
-@pytest.mark.parametrize("combining", [{"weights": "confidence"}, {"attention": True, "views": 1}])
+@pytest.mark.parametrize("combining", [{"weights": "confidence"}, {"attention": True}, {"attention": True, "views": 2}])
 def test_combining_follows_the_teacher_that_knows(job, trained, combining):
     tutors = [Tutor("good", trained.model, 1.0), Tutor("untrained", job.build(Training()), 1.0)]
     bank, rows = fill_bank(job, tutors, source(**combining)), job.data.select("train")
-    assert (bank.logits[rows].mean(1).argmax(1).numpy() == job.data.labels[rows]).mean() > 0.95
+    labels, features = job.data.labels[rows], bank.features[rows].float().mean(1)
+    assert (bank.logits[rows].mean(1).argmax(1).numpy() == labels).mean() > 0.95
+    assert NearestCentroid().fit(features, labels).score(features, labels) > 0.9
 
 
 def test_lookalikes_correct_a_wrong_guess_and_leave_labels_be(job):

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from meddistill.config.training import Augment, Student, Teacher, Training
 from meddistill.training.batches import Shuffled, load
 from meddistill.training.checkpoint import snapshot
+from meddistill.training.loop import best_epoch
 from meddistill.training.soft_labels import Tutor, fill_bank
 from meddistill.training.student import train_student
 from meddistill.training.sweep import search
@@ -62,6 +63,12 @@ def test_a_student_learns_from_the_bank_alone_and_leaves_the_teacher_be(job, tra
     student = train_student(job, Student(alpha=0, epochs=2, min_steps=200), bank)
     assert student.record["val"]["accuracy"] > 0.9
     assert same(before, snapshot(trained.model))
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, 3), ({"schedule": "constant"}, 0), ({"patience": 9}, 0)])
+def test_a_lucky_early_epoch_is_kept_only_where_training_may_end_early(settings, kept):
+    curves = [{"score": score} for score in (0.9, 0.5, 0.7, 0.8, 0.6)]
+    assert best_epoch(curves, "score", Training(epochs=5, **settings)) == kept
 
 
 def test_a_probe_changes_only_its_head(job):

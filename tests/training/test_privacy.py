@@ -82,7 +82,7 @@ def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
     assert not any(key.startswith("train_loss") for key in student.curves[-1])
 
 
-@pytest.mark.parametrize("settings", [source(), source(views=2, attention=True)])
+@pytest.mark.parametrize("settings", [source(views=2), source(attention=True)])
 def test_nothing_outside_the_budget_depends_on_protected_images(private, monkeypatch, settings):
     def outcomes():
         teacher = train_teacher(private, Teacher(model="compact", epochs=1, min_steps=0, adversarial_weight=0.1))

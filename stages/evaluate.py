@@ -31,11 +31,10 @@ def main(params: Params) -> None:
         (study.PLOTS / "curves").mkdir(parents=True, exist_ok=True)
         shutil.copyfile(entrant.trained / "curves.csv", study.PLOTS / "curves" / f"{entrant.role}-{entrant.name}.csv")
         low, high = model["test"]["intervals"]["balanced_accuracy"]
+        mark = "   shipped" if entrant.key == evaluation["best"] else ""
         print(
             f"{entrant.role:8}{entrant.name:24}{model['parameters']:>12,} parameters   test balanced accuracy "
-            f"{scores['test_balanced_accuracy']:.3f} ({low:.3f} to {high:.3f})"
-            + "   shipped"
-            * (entrant.key == evaluation["best"])
+            f"{scores['test_balanced_accuracy']:.3f} ({low:.3f} to {high:.3f}){mark}"
         )
     with replacing(study.BUNDLE) as scratch:
         shutil.copytree(study.EXPORTED / evaluation["best"], scratch)

@@ -48,7 +48,7 @@ class Training(Section):
     patience: int | None = Field(None, ge=1)
     processes: int = Field(1, ge=1, le=64)
 
-    # Muon's large steps suit our own network, and would wipe out what a pretrained one knows.
+    # Steps this large suit our own network, and would wipe out what a pretrained one knows.
     @property
     def peak_lr(self) -> float:
         return self.lr or (6e-3 if self.model == "compact" else 1e-3)

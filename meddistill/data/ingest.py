@@ -34,8 +34,9 @@ class Ingested:
 def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledgers: Path, cache: Path) -> Ingested:
     """Read, group, split and check. Where the data passes, its split is remembered in `ledgers`."""
     entries = _select(listing.entries, settings)
-    with open_memo(cache, intensity) as memo:
-        rows, unreadable = survey([entry for entry in entries if not entry.skipped], intensity, memo)
+    with open_memo(cache, intensity, settings.find_copies) as memo:
+        wanted = [entry for entry in entries if not entry.skipped]
+        rows, unreadable = survey(wanted, intensity, settings.find_copies, memo)
         if rows.empty:
             raise UserError(f"no file can be read:{bullets([f'{path}: {why}' for path, why in unreadable.items()])}")
         links = link_copies(rows.loc[~rows["blank"], "key"].unique(), memo) if settings.find_copies else []

@@ -27,12 +27,17 @@ FACTS = ("slice", "key", "patient", "kind", "width", "height", "brightness", "co
 COLOURED_ABOVE_LEVELS = 4
 
 
-def open_memo(cache: Path, intensity: Intensity) -> Memo:
-    return Memo(cache / "survey.db", digest(fingerprint(__name__), intensity))
+def open_memo(cache: Path, intensity: Intensity, sign: bool) -> Memo:
+    return Memo(cache / "survey.db", digest(fingerprint(__name__), intensity, sign))
 
 
-def survey(entries: Sequence[Entry], intensity: Intensity, memo: Memo) -> tuple[pd.DataFrame, dict[str, str]]:
-    """A row for each slice, and the reason for each path that can't be read. `key` hashes a slice's pixels."""
+def survey(
+    entries: Sequence[Entry], intensity: Intensity, sign: bool, memo: Memo
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """A row for each slice, and the reason for each path that can't be read.
+
+    `key` hashes a slice's pixels. `sign` also notes in `memo` what `link_copies` needs, which takes most of the time.
+    """
 
     def look(entry: Entry) -> list[dict[str, Any]] | str:
         if known := memo.get(entry.digest):
@@ -43,7 +48,8 @@ def survey(entries: Sequence[Entry], intensity: Intensity, memo: Memo) -> tuple[
             for index in range(len(slices)):
                 image = slices.rgb(index)
                 facts = {"slice": index, "patient": slices.patient, "kind": slices.kind, **_measure(image)}
-                memo.put(f"signature {facts['key']}", copies.signature(image))
+                if sign:
+                    memo.put(f"signature {facts['key']}", copies.signature(image))
                 found.append(facts)
         except Unreadable as error:
             return str(error)

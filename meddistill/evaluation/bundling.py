@@ -60,8 +60,7 @@ def try_int8(folder: Path, data: Dataset, logits: np.ndarray, metric: str, max_d
 def add_novelty(folder: Path, data: Dataset, private: bool) -> None:
     """With `private`, half the validation images stand in for the protected training images."""
     network, val = Network(folder / NETWORK), data.scored("val")
-    train = data.select("train", ["target"] if data.target else [])
-    seen, held_out = (val[::2], val[1::2]) if private else (train[:NOVELTY_IMAGES], val)
+    seen, held_out = (val[::2], val[1::2]) if private else (data.scored("train")[:NOVELTY_IMAGES], val)
     clues = {
         "appearance": [np.stack([appearance(data.store[row]) for row in rows]) for rows in (seen, held_out)],
         "features": [run(network, data, rows)[1] for rows in (seen, held_out)],

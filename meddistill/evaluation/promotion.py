@@ -33,6 +33,5 @@ def _score(predictor: Predictor, val: pd.DataFrame, metric: str) -> float:
         for key, pixels in decode(val, predictor.card.preprocessing, verify=False)
     }
     labels = np.array([predictor.card.classes.index(label) for label in val["label"]])
-    return headline(np.stack([logits[key] for key in val["key"]]) / predictor.card.calibration.temperature, labels)[
-        metric
-    ]
+    ordered = np.stack([logits[key] for key in val["key"]])
+    return headline(ordered / predictor.card.calibration.temperature, labels)[metric]

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for networks that start from random weights.
+"""Muon (Jordan et al. 2024).
 
 torch's own takes no convolution kernels, and always computes in bf16, which not every processor has.
 """

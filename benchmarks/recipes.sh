@@ -15,7 +15,7 @@ dcsnet)
     done ;;
 autoeus)
     options=(--recipe autoeus --data "$data/blood-cells/labels.csv" --set preprocess.size=96
-        --set teachers.resnet50=null --set students.autoeus.epochs=8
+        --set teachers.resnet50=null --set sources.best.views=4 --set students.autoeus.epochs=8
         --set 'teachers.resnet18={model: resnet18.a1_in1k, epochs: 5, min_steps: 0, batch_size: 16, lr: 0.0001,
             weight_decay: 0, schedule: constant}') ;;
 teaching-assistant)

@@ -16,7 +16,7 @@ from meddistill.files import digest, file_digest, read_json, write_json
 UNLABELLED = -1
 AUTO_SIZES = (64, 224)
 # Labelled training images a class.
-SCARCE_BELOW = 30
+SCARCE_BELOW = 1000
 
 
 class Dataset:

@@ -5,19 +5,14 @@ import sys
 import webbrowser
 
 from meddistill.errors import UserError
-from meddistill.servers import running
+from meddistill.servers import LOOPBACK, running
 from meddistill.tracking import store
 from meddistill.tracking.runs import mark_dead_runs
 
 VIEW = "comparison"
 COLUMNS = (
     *("tags.`role`", "tags.`teacher`", "metrics.`val_{metric}`", "metrics.`test_accuracy`"),
-    *(
-        "metrics.`test_balanced_accuracy`",
-        "metrics.`parameters`",
-        "metrics.`latency_ms`",
-        "params.`temperature`",
-    ),
+    *("metrics.`test_balanced_accuracy`", "metrics.`parameters`", "metrics.`latency_ms`", "params.`temperature`"),
 )
 
 
@@ -34,20 +29,9 @@ def open_ui(experiment: str, metric: str, port: int, browse: bool) -> None:
     columns = dict.fromkeys(column.format(metric=metric) for column in COLUMNS)
     view = {"selectedColumns": list(columns), "orderByKey": f"metrics.`val_{metric}`", "orderByAsc": False}
     store.connect().set_experiment_tag(found.experiment_id, f"mlflow.sharedViewState.{VIEW}", json.dumps(view))
-    page = f"http://127.0.0.1:{port}/#/experiments/{found.experiment_id}/runs"
+    page = f"http://{LOOPBACK}:{port}/#/experiments/{found.experiment_id}/runs"
     page += f"?workflowType=machine_learning&viewStateShareKey={VIEW}"
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
+    command = [sys.executable, "-m", "mlflow", "server", "--host", LOOPBACK, "--port", str(port), "--workers", "1"]
     with running([*command, "--backend-store-uri", store.uri(), "--no-serve-artifacts"], port, "/health") as server:
         print(f"Compare the models at {page}\nStop with Ctrl-C.", flush=True)
         if browse:

@@ -49,6 +49,8 @@ def test_copies_share_a_side_and_a_bridge_takes_the_held_out_image_out(tmp_path)
     root = fill(tmp_path / "in", ["a", "b"], each=10)
     for number in range(10):
         save(root / f"a/turned{number}.jpg", np.rot90(texture([0, number])), quality=90)
+    # A first run without the search must leave nothing that a later one would trust.
+    assert ingested(root, tmp_path / "work", find_copies=False, seed=1).manifest["group"].nunique() == 30
     before = sides(ingested(root, tmp_path / "work"))
     assert all(before[f"a/i{number}.png"] == before[f"a/turned{number}.jpg"] for number in range(10))
 

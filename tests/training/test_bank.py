@@ -32,7 +32,7 @@ def hiding(job, rows):
 def test_views_without_an_affine_move_are_exact_turns_and_windows(job):
     image = job.data.store[0]
     turns = [np.rot90(side, count) for side in (image, image[::-1]) for count in range(4)]
-    job = replace(job, augment=Augment(flips="all"))
+    job = replace(job, augment=Augment(flips="all", rotate_deg=0, scale=0))
     wholes = job.views.render(np.zeros(64, int), 4 * np.arange(64)).pixels
     assert {view.tobytes() for view in wholes} == {turn.tobytes() for turn in turns}
     (window,) = job.views.render(np.zeros(1, int), np.ones(1, int)).pixels

@@ -71,7 +71,7 @@ students:
     source: best
     temperature: 2
     alpha: 0.3                  # The labels' share of the loss; the teacher has the rest.
-    feature_weight: 3           # Weight of regressing the teacher's features.
+    feature_weight: 12          # Weight of regressing the teacher's features.
 evaluate:
   int8_max_drop: 0.005          # Ship int8 if it costs less of `metric` than this; null never does.
 explain:

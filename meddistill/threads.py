@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 def cores() -> int:
     """The cores that this process may use. The flow shares them out through OMP_NUM_THREADS."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = len(os.sched_getaffinity(0))
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return min(available, int(limit)) if limit.isdigit() and int(limit) else available
 

@@ -15,5 +15,6 @@ students:
   compact:
     model: compact
     source: experts
+    feature_weight: 3
     pseudo_weight: 0.5
     finetune_epochs: 2

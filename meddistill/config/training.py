@@ -135,7 +135,7 @@ class Student(Training):
     temperature: float = Field(2, gt=0, le=1000)
     alpha: float = Field(0.3, ge=0, le=1)
     """The labels' share of the loss; the teacher has the rest."""
-    feature_weight: float = Field(3, ge=0)
+    feature_weight: float = Field(12, ge=0)
     """Weight of regressing the teacher's features."""
     pseudo_weight: float = Field(0, ge=0)
     pseudo_threshold: float = Field(0.95, gt=0, lt=1)

@@ -1,5 +1,6 @@
 """Preprocessed pixels on disk: uint8 shards that new images are added to and never rewrite."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -43,6 +44,14 @@ class Store:
             if file.readinto(image.data) != image.size:
                 raise UserError(f"{shard} is cut short. Delete its folder and run again.")
         return image
+
+    def expect(self, rows: Iterable[int]) -> None:
+        """Let the disk fetch these meanwhile, if the store is too large to stay in memory."""
+        length = 3 * self.size**2
+        for shard, place in (self._places[row] for row in rows):
+            descriptor = os.open(shard, os.O_RDONLY)
+            os.posix_fadvise(descriptor, place * length, length, os.POSIX_FADV_WILLNEED)
+            os.close(descriptor)
 
     def batch(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
         return np.stack([self[row] for row in rows])

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from meddistill.config.training import Training
+from meddistill.data.store import Store
 from meddistill.threads import cores
 from meddistill.training.hardware import device
 from meddistill.training.views import JITTER_DRAWS, WHOLE_EVERY, Views
@@ -93,13 +94,23 @@ def load(views: Views | None, steps: Iterable[Step]) -> Iterator[Batch]:
     loader: DataLoader[Batch] = DataLoader(
         _Renderer(views),
         batch_size=None,
-        sampler=steps,
+        sampler=_announced(steps, views.store) if views else steps,
         num_workers=workers,
         pin_memory=on_gpu,
         generator=torch.Generator(),  # Or starting to load would draw from the generator that dropout uses.
     )
     for batch in loader:
         yield Batch(*(part.to(device(), non_blocking=True) for part in batch))
+
+
+def _announced(steps: Iterable[Step], store: Store) -> Iterator[Step]:
+    """The same steps, each made known to the store one step ahead."""
+    waiting: list[Step] = []
+    for step in steps:
+        store.expect(step.rows)
+        yield from waiting
+        waiting = [step]
+    yield from waiting
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -60,8 +59,7 @@ def together(stepper: Stepper, settings: Training, follow: Follow) -> Iterator[N
 
 
 def _join(stepper: Stepper, settings: Training, meeting: str, rank: int) -> None:
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torch.set_num_threads(max(1, torch.get_num_threads() // settings.processes))
     backend = "nccl" if torch.cuda.is_available() else "gloo"
     distributed.init_process_group(backend, meeting, world_size=settings.processes, rank=rank)

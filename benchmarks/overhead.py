@@ -7,10 +7,10 @@ import re
 import subprocess
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-RATE = 20
 SPY = ["py-spy", "record", "--subprocesses", "--threads", "--idle", "--nonblocking", "--full-filenames", "--format=raw"]
 
 
@@ -20,18 +20,25 @@ def kind(stack: str) -> str:
     return "MLflow" if "/meddistill/tracking/" in stack else "real work"
 
 
+def shares(samples: str, command: str, name: Callable[[str], str]) -> dict[str, float]:
+    counts = Counter()
+    for stack, count in re.findall(rf'{command}[^"]*";thread \(\d+\): MainThread(.*) (\d+)', samples):
+        counts[name(stack)] += int(count)
+    return {key: count / counts.total() for key, count in counts.items()}
+
+
 if __name__ == "__main__":
     with TemporaryDirectory() as study:
         subprocess.run(["meddistill", "init", study], check=True, capture_output=True)
         started = time.perf_counter()
-        command = [*SPY, f"--rate={RATE}", "--output=samples", "--", "dvc", "repro"]
+        command = [*SPY, "--rate=20", "--output=samples", "--", "dvc", "repro"]
         subprocess.run(command, cwd=study, check=True, capture_output=True)
         total = time.perf_counter() - started
         samples = (Path(study) / "samples").read_text()
-    seconds = Counter()
-    for stack, count in re.findall(r'-m meddistill\.stages[^"]*";thread \(\d+\): MainThread(.*) (\d+)', samples):
-        seconds[kind(stack)] += int(count) / RATE
-    seconds["DVC and starting processes"] = total - seconds.total()
-    for name, value in seconds.most_common():
+    # Samples get lost on a busy machine, so only their shares are used.
+    own = shares(samples, "dvc repro", lambda stack: "stage" if "dvc/stage/run.py" in stack else "DVC")
+    in_stages = shares(samples, "-m meddistill.stages", kind)
+    seconds = {name: total * own["stage"] * share for name, share in in_stages.items()}
+    for name, value in (seconds | {"DVC": total * own["DVC"]}).items():
         print(f"{name}: {value:.1f} s")
     print(f"outside real work: {total - seconds['real work']:.1f} of {total:.1f} s")

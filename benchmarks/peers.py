@@ -37,7 +37,7 @@ TEACHER = Teacher(model="resnet50.a1_in1k", lr=1e-3, mode="late", epochs=1, min_
 SWEEP = Sweep(space={"temperature": [1, 2, 4, 8, 16], "alpha": [0.1, 0.5]})
 # A slow peer is timed for two epochs on this many images.
 PART = 64
-# The settings that the manual gives for a quick first model.
+# A first model in a hurry. The table's groups stand in for the copy finder.
 QUICK = [
     "ingest.find_copies=false",
     "preprocess.size=112",
@@ -184,7 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--epochs", type=int, default=20)
-    parser.add_argument("--images", type=int, default=430, help="three in four of them are trained on")
+    parser.add_argument("--images", type=int, default=340, help="three in four of them are trained on")
     options = parser.parse_args()
     with TemporaryDirectory() as scratch:
         arena, _ = apart(prepare, options.data.resolve(), Path(scratch), options.images)

@@ -36,7 +36,7 @@ if __name__ == "__main__":
         total = time.perf_counter() - started
         samples = (Path(study) / "samples").read_text()
     # Samples get lost on a busy machine, so only their shares are used.
-    own = shares(samples, "dvc repro", lambda stack: "stage" if "dvc/stage/run.py" in stack else "DVC")
+    own = shares(samples, "dvc repro", lambda stack: "stage" if "Popen.wait" in stack else "DVC")
     in_stages = shares(samples, "-m meddistill.stages", kind)
     seconds = {name: total * own["stage"] * share for name, share in in_stages.items()}
     for name, value in (seconds | {"DVC": total * own["DVC"]}).items():

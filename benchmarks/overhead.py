@@ -20,10 +20,12 @@ def kind(stack: str) -> str:
     return "MLflow" if "/meddistill/tracking/" in stack else "real work"
 
 
-def shares(samples: str, command: str, name: Callable[[str], str]) -> dict[str, float]:
+def shares(samples: str, mark: str, name: Callable[[str], str]) -> dict[str, float]:
+    """Among the main threads' stacks that hold `mark`, the share that has each name."""
     counts = Counter()
-    for stack, count in re.findall(rf'{command}[^"]*";thread \(\d+\): MainThread(.*) (\d+)', samples):
-        counts[name(stack)] += int(count)
+    for stack, count in re.findall(r"^(.*MainThread.*) (\d+)$", samples, re.MULTILINE):
+        if mark in stack:
+            counts[name(stack)] += int(count)
     return {key: count / counts.total() for key, count in counts.items()}
 
 
@@ -36,7 +38,7 @@ if __name__ == "__main__":
         total = time.perf_counter() - started
         samples = (Path(study) / "samples").read_text()
     # Samples get lost on a busy machine, so only their shares are used.
-    own = shares(samples, "dvc repro", lambda stack: "stage" if "Popen.wait" in stack else "DVC")
+    own = shares(samples, "/bin/dvc:", lambda stack: "stage" if "Popen.wait" in stack else "DVC")
     in_stages = shares(samples, "-m meddistill.stages", kind)
     seconds = {name: total * own["stage"] * share for name, share in in_stages.items()}
     for name, value in (seconds | {"DVC": total * own["DVC"]}).items():

@@ -48,7 +48,7 @@ class Params(Section):
     augment: Augment = Augment()
     teachers: dict[Name, Teacher] = Field(
         {
-            # Gentle steps keep what few labels can't teach again. Bold ones suit images that are far from photographs.
+            # One takes gentle steps and one bold ones, as neither way wins on every set.
             "efficientnet": Teacher(model="efficientnet_b0.ra_in1k", lr=1e-3, mode="late"),
             "edgenext": Teacher(model="edgenext_xx_small.in1k", lr=2.5e-3, optimizer="muon"),
         },

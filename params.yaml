@@ -19,6 +19,7 @@ ingest:
   val_share: 0.15
   test_share: 0.1
   seed: 0                       # Another seed, or other shares, start a fresh split.
+  ignore_split: false           # Split anew, although the table or the folders give a split.
   skip_unreadable: false        # Report unreadable files and go on without them.
   expectations: []              # Your own Great Expectations checks on the manifest.
 preprocess:

@@ -23,6 +23,7 @@ from meddistill.config.data import Intensity, Preprocess
 from meddistill.config.training import Source, Student, Sweep, Teacher
 from meddistill.data.dataset import Dataset, build_dataset
 from meddistill.data.ingest import ingest
+from meddistill.data.ledger import open_ledger
 from meddistill.data.scan import scan
 from meddistill.models.classifier import Classifier
 from meddistill.scaffold import compose
@@ -141,8 +142,9 @@ def apart(work: Callable, *arguments: object) -> tuple[object, float]:
 
 def prepare(data: Path, folder: Path, images: int) -> Arena:
     params = compose(str(data), None, ["ingest.find_copies=false"])
-    listing = scan(params.data, params.ingest.layout, folder, folder)
-    manifest = ingest(listing, params.ingest, params.intensity, folder / "splits", folder).manifest
+    listing = scan(params.data, params.ingest, folder, folder)
+    with open_ledger(folder / "history", folder / "splits") as ledger:
+        manifest = ingest(listing, params.ingest, params.intensity, ledger, folder).manifest
     build_dataset(manifest, folder / "whole", params.preprocess, params.intensity)
     nth_of_group = manifest.groupby("group").cumcount().sample(frac=1, random_state=0)
     arena = Arena(folder, manifest.loc[nth_of_group.nsmallest(images).index])

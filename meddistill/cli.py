@@ -59,12 +59,14 @@ def audit(
     check_replaceable(out / "manifest.csv", ",".join(COLUMNS))
     if params.data == str((out / "manifest.csv").resolve()):
         raise UserError(f"the audit would replace {data}. Give --out another folder.")
-    listing = scan(params.data, params.ingest.layout, out, cache)
+    listing = scan(params.data, params.ingest, out, cache)
 
     from meddistill.data.audit import write_audit
     from meddistill.data.ingest import ingest
+    from meddistill.data.ledger import open_ledger
 
-    found = ingest(listing, params.ingest, params.intensity, out / "splits", cache)
+    with open_ledger(out / study.HISTORY, out / "splits") as ledger:
+        found = ingest(listing, params.ingest, params.intensity, ledger, cache)
     write_rows(found.manifest[COLUMNS], out / "manifest.csv")
     print(write_audit(found, params.intensity, out / "audit.html"), flush=True)
     found.raise_problems(out / "audit.html")
@@ -161,6 +163,17 @@ def rollback() -> None:
 
     name = load(study.PARAMS).name
     print(f"models:/{name}@champion is now version {roll_back(name)}.")
+
+
+@app.command()
+def promote(version: Annotated[int, typer.Argument(min=1, help="Its number in the registry.")]) -> None:
+    """Make a registered version the champion."""
+    from meddistill.config.file import load
+    from meddistill.tracking.registry import promote_by_hand
+
+    name = load(study.PARAMS).name
+    promote_by_hand(name, str(version), "Made champion by `meddistill promote`.")
+    print(f"models:/{name}@champion is now version {version}.")
 
 
 def _open(model: str) -> "Predictor":

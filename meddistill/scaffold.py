@@ -18,7 +18,7 @@ from meddistill.data.scan import list_files, scan
 from meddistill.errors import UserError
 from meddistill.suitability import check_suitable, labelled_domains
 
-IGNORED = ("data", "models", "reports", "mlruns", ".cache", ".prefect", "dvc_plots")
+IGNORED = ("data", "history", "models", "reports", "mlruns", ".cache", ".prefect", "dvc_plots")
 OWN = ("dvc.yaml", "dvc.lock", "params.yaml", ".git", ".gitignore", ".dvc", *IGNORED)
 # A recipe's models take the place of the default ones. Its other sections are merged key by key.
 REPLACED = ("teachers", "sources", "students")
@@ -79,11 +79,11 @@ def _preview(params: Params) -> Listing:
     """The files, unread. MedMNIST sets have no domains, and are fetched by the first run."""
     if params.data is None:
         with TemporaryDirectory() as scratch:
-            return scan(None, None, Path(scratch), Path(scratch))
+            return scan(None, params.ingest, Path(scratch), Path(scratch))
     if params.data.startswith(medmnist.PREFIX):
         medmnist.known_stem(params.data.removeprefix(medmnist.PREFIX))
     elif not params.data.lower().endswith(".npz") or not Path(params.data).exists():
-        return list_files(Path(params.data), params.ingest.layout)
+        return list_files(Path(params.data), params.ingest)
     return Listing("", "", [])
 
 

@@ -25,6 +25,7 @@ PLOTS = REPORTS / "plots"
 HEATMAPS = REPORTS / "heatmaps"
 REPORT = REPORTS / "report.html"
 DECISION = REPORTS / "register.json"
+HISTORY = Path("history")
 CACHE = Path(".cache")
 CHECKPOINTS = CACHE / "checkpoints"
 

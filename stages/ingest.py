@@ -6,13 +6,18 @@ from meddistill import study
 from meddistill.config.params import Params
 from meddistill.data.audit import write_audit
 from meddistill.data.ingest import ingest
+from meddistill.data.ledger import open_ledger
 from meddistill.data.listing import Listing
-from meddistill.data.manifest import COLUMNS, write_rows
+from meddistill.data.manifest import COLUMNS, read_rows, write_rows
 
 
 def main(params: Params) -> None:
     listing = Listing.load(study.LISTING)
-    data = ingest(listing, params.ingest, params.intensity, study.SPLITS, study.home() / study.CACHE)
+    with open_ledger(study.home() / study.HISTORY, study.SPLITS) as ledger:
+        if not ledger.splits and study.MANIFEST.exists():
+            print(f"{study.HISTORY} and {study.SPLITS} are gone, so the sides are taken from {study.MANIFEST}.")
+            ledger.restore(read_rows(study.MANIFEST), params.ingest)
+        data = ingest(listing, params.ingest, params.intensity, ledger, study.home() / study.CACHE)
     print(write_audit(data, params.intensity, study.AUDIT))
     data.raise_problems(study.AUDIT)
     write_rows(data.manifest[COLUMNS], study.MANIFEST)

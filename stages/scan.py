@@ -22,7 +22,7 @@ STAGES = (
 
 def main(params: Params) -> None:
     home = study.home()
-    listing = scan(params.data, params.ingest.layout, home / "data", home / study.CACHE, base=home)
+    listing = scan(params.data, params.ingest, home / "data", home / study.CACHE, base=home)
     check_suitable(params, listing)
     with Memo(home / study.CACHE / "models.db") as checked:
         for name, teacher in params.teachers.items():

@@ -15,10 +15,12 @@ import psutil
 import pytest
 from PIL import Image
 
-from meddistill.config.data import Ingest, Intensity
+from meddistill.config.data import Intensity
 from meddistill.config.file import check, override, parse, render
+from meddistill.config.ingest import Ingest
 from meddistill.config.training import Source
 from meddistill.data.ingest import ingest
+from meddistill.data.ledger import open_ledger
 from meddistill.data.scan import scan
 from meddistill.files import file_digest
 
@@ -56,8 +58,9 @@ def fill(root, folders, each=6, start=0):
 
 def ingested(origin, work, **settings):
     settings = Ingest(**settings)
-    listing = scan(str(origin), settings.layout, work, work / "cache")
-    return ingest(listing, settings, Intensity(), work / "splits", work / "cache")
+    listing = scan(str(origin), settings, work, work / "cache")
+    with open_ledger(work / "history", work / "splits") as ledger:
+        return ingest(listing, settings, Intensity(), ledger, work / "cache")
 
 
 def source(**settings):

@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from meddistill.config.data import Ingest, Intensity, Preprocess
+from meddistill.config.data import Intensity, Preprocess
+from meddistill.config.ingest import Ingest
 from meddistill.config.section import Name, Section, Text
 from meddistill.config.training import Augment, Metric, Privacy, SelectTeacher, Source, Student, Teacher
 

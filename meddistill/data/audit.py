@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from meddistill.config.data import Intensity
+from meddistill.data.balance import differences
 from meddistill.data.ingest import Ingested
 from meddistill.data.listing import SPLITS
-from meddistill.data.readers import read
 from meddistill.data.shortcuts import shortcuts
 from meddistill.data.split import EXCLUDED
+from meddistill.data.store import read_row
 from meddistill.files import write_text
 from meddistill.pages import inline, render
 
@@ -91,7 +92,7 @@ def _findings(data: Ingested) -> list[str]:
         found.append(f"{misnamed:,} files are in another format than their name says, and were read as what they are.")
     if transparent := rows["kind"].str.endswith("A").sum():
         found.append(f"{transparent:,} images have an alpha channel (RGBA); what is transparent is read as black.")
-    return found + _imbalances(labelled) + shortcuts(rows)
+    return found + _imbalances(labelled) + differences(rows) + shortcuts(rows)
 
 
 def _imbalances(labelled: pd.DataFrame) -> list[str]:
@@ -144,7 +145,7 @@ def _families(rows: pd.DataFrame, column: str, intensity: Intensity) -> list[dic
         rank = members.groupby(["label", "patient", "given_split"]).cumcount()
         shown = members.loc[rank.sort_values(kind="stable").index[:PICTURES_A_FAMILY]]
         pictures = [
-            {**row, "title": title, "uri": inline(read(Path(row["path"]), intensity).rgb(row["slice"]), 128)}
+            {**row, "title": title, "uri": inline(read_row(row, intensity), 128)}
             for row, title in zip(shown.to_dict("records"), _titles(shown), strict=True)
         ]
         families.append({"size": len(members), "pictures": pictures})

@@ -5,6 +5,7 @@ import stat
 from dataclasses import replace
 from pathlib import Path
 
+from meddistill.config.ingest import Ingest
 from meddistill.data import demo, medmnist, table
 from meddistill.data.folders import read_folders
 from meddistill.data.listing import Entry, Listing
@@ -14,7 +15,7 @@ from meddistill.files import digest, file_digest
 from meddistill.progress import progress
 
 
-def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: Path = Path()) -> Listing:
+def scan(source: str | None, settings: Ingest, home: Path, cache: Path, base: Path = Path()) -> Listing:
     """List `source`, which may be relative to `base`. Drawn, downloaded and unpacked sets go under `home`."""
     path = _locate(source, home.absolute(), base)
     with Memo(cache / "hashes.db") as memo:
@@ -24,15 +25,15 @@ def scan(source: str | None, layout: str | None, home: Path, cache: Path, base: 
             if not folder.exists():
                 medmnist.unpack(path, folder)
             path = folder
-        listing = list_files(path, layout)
+        listing = list_files(path, settings)
         entries = [hashes.added_to(entry) for entry in progress(listing.entries, "Hashing")]
         memo.keep(hashes.used)
     return replace(listing, entries=entries)
 
 
-def list_files(path: Path, layout: str | None) -> Listing:
+def list_files(path: Path, settings: Ingest) -> Listing:
     _require(path)
-    if path.is_dir() and layout is None:
+    if path.is_dir() and settings.layout is None:
         # Reading the folders instead would lose the table's patients, and with them the sound split.
         tables = [file for file in sorted(path.iterdir()) if file.is_file() and table.is_label_table(file)]
         if len(tables) > 1:
@@ -40,7 +41,7 @@ def list_files(path: Path, layout: str | None) -> Listing:
             raise UserError(f"{path} holds several label tables ({names}). Give one of them as the data.")
         path = tables[0] if tables else path
     if path.is_dir():
-        listing = read_folders(path, layout)
+        listing = read_folders(path, settings.layout)
     elif path.suffix.lower() in table.SUFFIXES:
         listing = table.read_table(path)
     else:

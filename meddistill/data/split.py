@@ -1,99 +1,73 @@
-"""A split by group, stratified by class and domain, in which nothing placed ever changes sides."""
+"""A split by group, in which nothing that training has used ever changes sides."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pandas as pd
 
-from meddistill.config.data import Ingest
+from meddistill.config.ingest import Ingest
+from meddistill.data.ledger import Memory
 from meddistill.data.listing import SPLITS
-from meddistill.files import digest
+from meddistill.data.sampling import Group, deal
 
 EXCLUDED = "excluded"
 
 
-@dataclass
-class _Group:
-    strata: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """Labelled images by class and domain."""
-    held: set[str] = field(default_factory=set)
-    """The sides that its images or patients are already on."""
-    options: tuple[str, ...] = SPLITS
-    side: str = ""
-    lot: str = "~"
-
-    def has(self, label: str) -> bool:
-        return any(own == label for own, _ in self.strata)
+class Placement(NamedTuple):
+    side: str
+    note: str = ""
+    """Why the row is excluded, if it is. It then keeps its side for the day that the reason goes."""
 
 
-def split(rows: pd.DataFrame, ledger: dict[str, str], settings: Ingest) -> tuple[list[str], list[str]]:
-    """Each row's side, and the reason where it is excluded.
+class _Row(NamedTuple):
+    key: str
+    label: str
+    domain: str
+    allowed: tuple[str, ...]
+    """By the user's own split."""
+    memory: Memory
 
-    `rows` has key, name, label, domain, group, ids, and the user's own `split`. The `ledger` maps hashes of
-    pixels, paths and patient ids to their sides, and is updated in place.
-    """
-    given = set(rows.loc[rows["label"] != "", "split"]) - {""}
+    @property
+    def used(self) -> str:
+        """A user may move an image that training has used."""
+        return self.memory.used if self.memory.used in self.allowed else ""
+
+
+def split(rows: pd.DataFrame, memories: list[Memory], settings: Ingest) -> list[Placement]:
+    """`rows` has key, label, domain, group and the user's own `split`."""
+    given = set(rows.loc[rows["label"] != "", "split"])
     # A side that the user's own split lacks is carved out of their training images.
     carved = ("train", *(side for side in SPLITS[1:] if side not in given))
-    groups: dict[str, _Group] = defaultdict(_Group)
-    earlier = []
-    for row in rows.to_dict("records"):
-        group = groups[row["group"]]
-        known = ledger.get(row["key"]) or ledger.get(digest("path", row["name"]), "")
-        if row["split"] == "train":
-            group.options = carved
-            known = known if known in carved else ""
-        else:
-            known = row["split"] or known
-        earlier.append(known)
-        group.held.add(known)
-        if not row["split"]:
-            group.held.update(ledger.get(digest("patient", name.casefold()), "") for name in row["ids"])
-        group.lot = min(group.lot, digest(settings.seed, row["key"]))
-        if row["label"]:
-            group.strata[row["label"], row["domain"]] += 1
-
-    for group in groups.values():
-        # What was trained on or chosen on can't be unseen, so the earliest side wins.
-        group.side = next((side for side in SPLITS if side in group.held), "")
-        unlabelled = not group.side and not group.strata
-        if unlabelled or (group.side and group.side not in group.options):
-            group.side = "train"
-    _place(sorted(groups.values(), key=lambda group: group.lot), settings)
-
-    sides, notes = [], []
-    for row, known in zip(rows.to_dict("records"), earlier, strict=True):
-        side, note = groups[row["group"]].side, ""
-        if known not in ("", side):
-            note = f"a {known} image with a copy or its patient in {side}"
-        elif not row["label"] and side != "train":
-            note = f"unlabelled, and belongs with {side}"
-        # The user's own sides can differ between twins, and come back with each run anyway.
-        ledger[row["key"]] = ledger[digest("path", row["name"])] = side if row["split"] else known or side
-        ledger.update({digest("patient", name.casefold()): side for name in row["ids"]})
-        sides.append(EXCLUDED if note else side)
-        notes.append(note)
-    return sides, notes
+    allowed = {"": SPLITS, "train": carved, "val": ("val",), "test": ("test",)}
+    records = list(map(_Row, rows["key"], rows["label"], rows["domain"], rows["split"].map(allowed), memories))
+    members = defaultdict(list)
+    for name, row in zip(rows["group"], records, strict=True):
+        members[name].append(row)
+    groups = {name: _group(own) for name, own in members.items()}
+    deal(list(groups.values()), settings)
+    return [_place(row, groups[name].side) for name, row in zip(rows["group"], records, strict=True)]
 
 
-def _place(groups: list[_Group], settings: Ingest) -> None:
-    """Give each new group the side that is furthest below its share of the group's main stratum."""
-    shares = {"val": settings.val_share, "test": settings.test_share}
-    shares["train"] = 1 - sum(shares.values())
-    filled: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-    new = [group for group in groups if not group.side]
-    for group in groups:
-        filled[group.side].update(group.strata)
-    for group in new:
-        stratum, size = max(group.strata.items(), key=lambda item: (item[1], item[0]))
-        fullness = {side: (filled[side][stratum] + size / 2) / shares[side] for side in group.options}
-        group.side = min(fullness, key=fullness.__getitem__)
-        filled[group.side].update(group.strata)
+def _group(rows: list[_Row]) -> Group:
+    """Its side is left empty if nothing decides it yet."""
+    strata = Counter((row.label, row.domain) for row in rows if row.label)
+    options = min((row.allowed for row in rows), key=len)
+    used = {row.used for row in rows}
+    used.update(*(row.memory.patient_used.intersection(row.allowed) for row in rows))
+    held_out = {row.allowed[0] for row in rows} - {"train"}
+    earlier = [row.memory.side for row in rows if row.memory.side in options]
+    earlier = earlier or [row.memory.hint for row in rows if row.memory.hint in options]
+    choices = [
+        *(side for side in SPLITS if side in used),  # What was trained on or chosen on can't be unseen.
+        *sorted(held_out, key=SPLITS.index, reverse=True),
+        *(side for side, _ in Counter(earlier).most_common(1)),
+        "" if strata else "train",
+    ]
+    return Group(min(row.key for row in rows), strata, options, choices[0])
 
-    # In a small set, the shares alone can leave a side without some class.
-    for label in sorted({label for group in new for label, _ in group.strata}):
-        for side in SPLITS:
-            counts = Counter(group.side for group in groups if group.has(label))
-            spare = [g for g in new if g.has(label) and side in g.options and counts[g.side] > 1]
-            if spare and not counts[side]:
-                min(spare, key=lambda group: (len(group.strata), group.strata.total())).side = side
+
+def _place(row: _Row, side: str) -> Placement:
+    own = row.used or (side if side in row.allowed else row.allowed[0])
+    if own != side:
+        return Placement(own, f"a {own} image with a copy or its patient in {side}")
+    return Placement(side, "" if row.label or side == "train" else f"unlabelled, and belongs with {side}")

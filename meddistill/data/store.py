@@ -1,14 +1,15 @@
 """Preprocessed pixels on disk: uint8 shards that new images are added to and never rewrite."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from meddistill.config.data import PixelRules
+from meddistill.config.data import Intensity, PixelRules
 from meddistill.data.pixels import pixel_key, prepare
 from meddistill.data.readers import read
 from meddistill.data.readers.slices import Unreadable
@@ -104,6 +105,11 @@ def decode(rows: pd.DataFrame, rules: PixelRules, verify: bool = True) -> Iterat
 
     for prepared in in_threads(work, files):
         yield from prepared
+
+
+def read_row(row: Mapping[Any, Any], intensity: Intensity) -> np.ndarray:
+    """The image of one manifest row, before preprocessing."""
+    return read(Path(row["path"]), intensity).rgb(row["slice"])
 
 
 def _size(path: Path) -> int:

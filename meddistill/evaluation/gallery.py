@@ -11,7 +11,7 @@ from meddistill.config.data import PixelRules
 from meddistill.config.params import Explain
 from meddistill.data.dataset import Dataset
 from meddistill.data.pixels import prepare
-from meddistill.data.readers import read
+from meddistill.data.store import read_row
 from meddistill.pages import inline
 from meddistill.progress import progress
 from meddistill.serving.heatmaps import heat_layer, overlay
@@ -83,7 +83,7 @@ def preprocessing_steps(manifest: pd.DataFrame, rules: PixelRules) -> dict[str, 
     found = {}
     firsts = manifest[manifest["split"] == "test"].drop_duplicates("label").sort_values("label")
     for row in firsts.head(CLASSES_SHOWN).to_dict("records"):
-        image = read(Path(row["path"]), rules.intensity).rgb(row["slice"])
+        image = read_row(row, rules.intensity)
         found[row["label"]] = {
             title: inline(prepare(image, rules.model_copy(update=off))) for title, off in steps.items()
         }

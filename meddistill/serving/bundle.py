@@ -3,20 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from meddistill.config.data import PixelRules
 from meddistill.errors import UserError
 from meddistill.files import digest, file_digest, read_json, write_text
+from meddistill.serving.calibration import Calibration
 from meddistill.serving.novelty import Detector
 
-FORMAT = 1
+FORMAT = 2
 NETWORK, CARD = "model.onnx", "model.json"
-
-
-class Calibration(BaseModel):
-    temperature: float = Field(gt=0)
-    """Probabilities are softmax(logits / temperature)."""
 
 
 class Card(BaseModel):
@@ -29,8 +25,12 @@ class Card(BaseModel):
     """In the order of the network's outputs."""
     preprocessing: PixelRules
     calibration: Calibration
+    costs: list[float] | None = None
+    """What it costs to miss each class. The label is the class with the largest probability times cost."""
     mlflow_run: str = ""
     data_hash: str
+    split: str = ""
+    """Names the split that it was trained on, in its study's ledger."""
     privacy: dict[str, Any] | None = None
     novelty: dict[str, Detector] = {}
 

@@ -11,8 +11,8 @@ from meddistill.data.folders import walk, why_skipped
 from meddistill.data.pixels import prepare
 from meddistill.data.readers import read
 from meddistill.data.readers.slices import Unreadable
-from meddistill.evaluation.metrics import log_softmax
 from meddistill.serving.bundle import NETWORK, Card
+from meddistill.serving.calibration import decide
 from meddistill.serving.network import Network
 from meddistill.serving.novelty import appearance
 from meddistill.threads import in_threads
@@ -61,7 +61,8 @@ class Predictor:
             raise ValueError(f"an image must be uint8 H×W×3, not {image.dtype} {image.shape}")
         pixels = prepare(image, self.card.preprocessing)
         logits, maps, features = (output[0] for output in self.network(pixels[None]))
-        probabilities, best = self._calibrated(logits), int(logits.argmax())
+        logs = self.card.calibration.log_probabilities(logits)
+        probabilities, best = np.exp(logs), int(decide(logs, self.card.costs))
         clues = {"appearance": appearance(pixels), "features": features}
         return Prediction(
             path,
@@ -76,10 +77,7 @@ class Predictor:
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         """N×classes for prepared N×S×S×3 pixels."""
-        return self._calibrated(self.network(pixels.astype(np.uint8)).logits)
-
-    def _calibrated(self, logits: np.ndarray) -> np.ndarray:
-        return np.exp(log_softmax(logits / self.card.calibration.temperature))
+        return np.exp(self.card.calibration.log_probabilities(self.network(pixels.astype(np.uint8)).logits))
 
 
 def image_files(paths: Iterable[Path]) -> Iterator[Path]:

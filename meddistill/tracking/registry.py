@@ -55,9 +55,14 @@ def roll_back(name: str) -> str:
     previous = aliases(name).get(PREVIOUS)
     if previous is None:
         raise UserError(f"`{name}` has had no other champion to go back to.")
-    crown(name, previous)
-    record_decision(name, previous, "Champion again, by `meddistill rollback`.")
+    promote_by_hand(name, previous, "Champion again, by `meddistill rollback`.")
     return previous
+
+
+def promote_by_hand(name: str, version: str, reason: str) -> None:
+    pinned(f"models:/{name}/{version}")
+    crown(name, version)
+    record_decision(name, version, reason)
 
 
 def pinned(uri: str) -> str:

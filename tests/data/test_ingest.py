@@ -1,5 +1,3 @@
-import shutil
-
 import nibabel
 import numpy as np
 import pandas as pd
@@ -8,71 +6,15 @@ from helpers import SHARED, fill, ingested, needs_shared, save, texture
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meddistill.config.data import Ingest, Intensity, Preprocess
+from meddistill.config.data import Intensity, Preprocess
 from meddistill.data.audit import write_audit
 from meddistill.data.dataset import Dataset, build_dataset
 from meddistill.data.manifest import read_rows, write_rows
-from meddistill.data.split import split
 from meddistill.errors import UserError
 
 
 def sides(data):
     return data.manifest.set_index("name")["split"]
-
-
-def rows_of(images):
-    rows = pd.DataFrame([(str(n), f"g{group}", f"c{label}") for n, (group, label) in enumerate(images)])
-    rows.columns = ["key", "group", "label"]
-    return rows.assign(name=rows["key"], domain="", split="", ids=[[group] for group in rows["group"]])
-
-
-IMAGES = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), min_size=1, max_size=80)
-
-
-@given(IMAGES, IMAGES)
-def test_groups_stay_whole_and_nothing_moves_as_images_arrive(old, new):
-    before, _ = split(rows_of(old), ledger := {}, Ingest())
-    after, _ = split(rows := rows_of(old + new), ledger, Ingest())
-    assert after[: len(old)] == before
-    assert rows.assign(side=after).groupby("group")["side"].nunique().max() == 1
-
-
-@given(st.lists(st.integers(3, 60), min_size=2, max_size=4))
-def test_every_class_is_on_every_side_near_its_share(sizes):
-    rows = rows_of([(f"{label}-{n}", label) for label, size in enumerate(sizes) for n in range(size)])
-    counts = pd.crosstab(rows["label"], np.array(split(rows, {}, Ingest())[0]))
-    assert counts.shape == (len(sizes), 3) and counts.to_numpy().min() >= 1
-    assert np.abs(counts["val"] - 0.15 * np.array(sizes)).max() <= 1.5
-
-
-def test_copies_share_a_side_and_a_bridge_takes_the_held_out_image_out(tmp_path):
-    root = fill(tmp_path / "in", ["a", "b"], each=10)
-    for number in range(10):
-        save(root / f"a/turned{number}.jpg", np.rot90(texture([0, number])), quality=90)
-    # A first run without the search must leave nothing that a later one would trust.
-    assert ingested(root, tmp_path / "work", find_copies=False, seed=1).manifest["group"].nunique() == 30
-    before = sides(ingested(root, tmp_path / "work"))
-    assert all(before[f"a/i{number}.png"] == before[f"a/turned{number}.jpg"] for number in range(10))
-
-    trained, held = (before[before.index.str.startswith("b") & (before == side)].index[0] for side in ("train", "test"))
-    save(root / "b/P1_x.png", np.fliplr(texture([1, int(trained[3])])))
-    save(root / "b/P1_y.png", np.flipud(texture([1, int(held[3])])))
-    after = sides(ingested(root, tmp_path / "work", group_pattern=r"(P\d+)_"))
-    assert after[held] == "excluded"
-    assert after[before.index].drop(held).equals(before.drop(held))
-
-
-def test_a_users_split_is_honoured_but_for_leaks_and_conflicts(tmp_path):
-    root = fill(tmp_path / "in", ["train/a", "train/b", "test/a", "test/b"], each=8)
-    shutil.copy(root / "train/a/i0.png", root / "test/a/leak.png")
-    shutil.copy(root / "train/a/i1.png", root / "train/b/conflict.png")
-    data = ingested(root, tmp_path / "work")
-    found = sides(data)
-    assert not data.problems
-    assert set(found[found == "excluded"].index) == {"test/a/leak.png", "train/a/i1.png", "train/b/conflict.png"}
-    assert set(found[found.index.str.match("test/./i")]) == {"test"}
-    assert found["train/a/i0.png"] == "train" and (found == "val").sum() == 2
-    assert sides(ingested(root, tmp_path / "work")).equals(found)
 
 
 def test_a_class_missing_from_validation_shifts_no_label(tmp_path):

@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 from helpers import fill, ingested, save, texture
 
+from meddistill.config.ingest import Ingest
 from meddistill.data import medmnist
 from meddistill.data.scan import list_files, scan
 from meddistill.errors import UserError
@@ -18,7 +19,7 @@ ROWS = [("a/1.png", "01", "007"), ("b/é.png", "NA", "1.10"), ("c.png", "", "8")
 
 def said(path, *fields, layout=None):
     root = path if path.is_dir() else path.parent
-    entries = [entry for entry in list_files(path, layout).entries if not entry.skipped]
+    entries = [entry for entry in list_files(path, Ingest(layout=layout)).entries if not entry.skipped]
     return [(entry.path.removeprefix(f"{root}/"), *(getattr(entry, field) for field in fields)) for entry in entries]
 
 
@@ -68,7 +69,7 @@ def test_a_workbook_reads_as_excel_shows_it(tmp_path):
 def test_an_unclear_table_names_the_cause(tmp_path, content, cause):
     (tmp_path / "t.csv").write_bytes(content)
     with pytest.raises(UserError, match=cause):
-        list_files(tmp_path / "t.csv", None)
+        list_files(tmp_path / "t.csv", Ingest())
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_folder_layouts(tmp_path, folders, expected):
 def test_unclear_folders_ask_for_a_layout(tmp_path):
     fill(tmp_path, ["lung/aca", "lung/scc", "colon/benign"], each=1)
     with pytest.raises(UserError, match=r"ingest\.layout"):
-        list_files(tmp_path, None)
+        list_files(tmp_path, Ingest())
     assert {label for _, label in said(tmp_path, "label", layout="any/label")} == {"aca", "scc", "benign"}
 
 
@@ -103,20 +104,20 @@ def test_hidden_files_and_masks_are_not_trained_on(tmp_path):
         save(tmp_path / name, texture(9))
     (tmp_path / "a" / "Thumbs.db").write_text("x")
     assert said(tmp_path, "label") == clean
-    assert sum(bool(entry.skipped) for entry in list_files(tmp_path, None).entries) == 4
+    assert sum(bool(entry.skipped) for entry in list_files(tmp_path, Ingest()).entries) == 4
 
 
 def test_a_folders_own_table_is_used(table):
-    assert list_files(table.parent, None) == list_files(table, None)
+    assert list_files(table.parent, Ingest()) == list_files(table, Ingest())
 
 
 def test_an_edit_that_keeps_size_and_time_is_noticed(tmp_path):
     import os
 
     path = save(tmp_path / "in/a/x.bmp", texture(0))
-    before, stamp = scan(str(tmp_path / "in"), None, tmp_path / "out", tmp_path / "out"), path.stat().st_mtime_ns
+    before, stamp = scan(str(tmp_path / "in"), Ingest(), tmp_path / "out", tmp_path / "out"), path.stat().st_mtime_ns
     os.utime(save(path, texture(1)), ns=(stamp, stamp))
-    assert scan(str(tmp_path / "in"), None, tmp_path / "out", tmp_path / "out") != before
+    assert scan(str(tmp_path / "in"), Ingest(), tmp_path / "out", tmp_path / "out") != before
 
 
 def test_medmnist_by_name_from_a_local_server(tmp_path, monkeypatch):

@@ -87,6 +87,6 @@ def test_a_card_of_format_1_opens_and_a_newer_one_is_refused(bundle, tmp_path):
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     shutil.copy(ROOT / "tests" / "serving" / "format-1.json", folder / "model.json")
     assert list(Predictor(folder).predict_array(texture(0)).probabilities) == ["1", "10", "2"]
-    (folder / "model.json").write_text(json.dumps({"format": 2}))
+    (folder / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="newer"):
         Predictor(folder)

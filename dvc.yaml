@@ -1,5 +1,5 @@
 # The graph, for `dvc repro` and for the Prefect flow alike. Settings are in params.yaml.
-# format: 1
+# format: 2
 
 stages:
   scan:
@@ -18,7 +18,7 @@ stages:
 
   preprocess:
     cmd: python -m meddistill.stages.preprocess
-    deps: [data/manifest.csv, data/scan/code/preprocess]
+    deps: [data/manifest.csv, data/scan/code/preprocess, data/splits/id]
     params: [preprocess, intensity, target_domain, privacy, seed]
     outs:
       - data/dataset: {persist: true}
@@ -76,9 +76,9 @@ stages:
 
   register:
     cmd: python -m meddistill.stages.register
-    deps: [models/student, reports/evaluation.json, reports/report.html, data/scan/code/register]
+    deps: [models/student, reports/evaluation.json, reports/report.html, data/scan/code/register, data/scan/turn]
     params: [name]
-    outs: [reports/register.json]
+    outs: [{reports/register.json: {persist: true}}]
 
 plots:
   - reports/plots/curves: {x: epoch, y: val_balanced_accuracy}

@@ -16,15 +16,22 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 from prepared import prepare
 
-from meddistill.config.training import Privacy, Teacher
+from meddistill.config.training import Privacy, Teacher, Training
+from meddistill.evaluation.calibration import calibrate, predictions_on
 from meddistill.evaluation.metrics import headline
+from meddistill.evaluation.predictions import Predictions
 from meddistill.scaffold import compose
 from meddistill.training.bank import Bank
 from meddistill.training.job import Job
 from meddistill.training.soft_labels import Tutor, fill_bank
-from meddistill.training.student import train_student
-from meddistill.training.teacher import train_control, train_teacher
+from meddistill.training.student import train_control, train_student
+from meddistill.training.teacher import train_teacher
 from meddistill.training.trained import Trained
+
+
+def on_test(job: Job, trained: Trained) -> Predictions:
+    rows, calibration = job.data.scored("test"), calibrate(trained.val_logits, job.data, job.data.scored("val"))
+    return predictions_on(job.logits(trained.model, rows), job.data, rows, calibration)
 
 
 def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int) -> dict[str, float]:
@@ -53,7 +60,7 @@ def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int
         adapted, plain = teachers(job), teachers(job, adversarial_weight=0)
         full, control = bank(job, adapted), student.control()
         dann = Teacher.model_validate(
-            control.model_dump()
+            control.model_dump(include=set(Training.model_fields))
             | {"domains": [], "lr": control.peak_lr, "adversarial_weight": expert.adversarial_weight}
         )
         models = {
@@ -70,8 +77,7 @@ def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int
             "  without pseudo-labels": distil(job, full, pseudo_weight=0),
             "full method, with privacy at ε = 8": distil(private, bank(private, teachers(private))),
         }
-        rows = job.data.scored("test")
-        scores = {name: headline(job.logits(done.model, rows), job.data.labels[rows]) for name, done in models.items()}
+        scores = {name: headline(on_test(job, done)) for name, done in models.items()}
     print(target, seed, [round(score["balanced_accuracy"], 3) for score in scores.values()], flush=True)
     return {name: score["balanced_accuracy"] for name, score in scores.items()}
 

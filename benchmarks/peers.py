@@ -88,7 +88,7 @@ def ours(arena: Arena, student: Student) -> Result:
             return train_student(replace(job, on_epoch=report), settings, bank)
 
         if student.sweep:
-            trained = search(student, student.sweep, job.metric, job.seed, trial)[0]
+            trained = search(student, student.sweep, job.seed, trial)[0]
         else:
             trained = train_student(job, student, bank)
         return Result(time.perf_counter() - started, accuracy(arena.job, trained.model))

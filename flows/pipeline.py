@@ -12,6 +12,8 @@ from meddistill.flows.tasks import abandon, reproduce, train_trial
 from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.futures import wait
+from prefect.runtime import deployment
+from prefect.states import Cancelled, State
 
 from meddistill import study
 from meddistill.config.file import load
@@ -19,15 +21,14 @@ from meddistill.errors import UserError
 
 
 @flow(name="meddistill")
-def pipeline(root: str, jobs: int | None = None, dask: str | None = None) -> list[str]:
+def pipeline(root: str, jobs: int | None = None, dask: str | None = None) -> list[str] | State:
     """Reproduce the study in `root`, and return the stages that had work to do.
 
     Each machine runs up to `jobs` stages at once. `dask` is the address of a scheduler whose workers see `root`.
     """
     params = load(Path(root) / study.PARAMS)
-    (cache := Path(root) / study.CACHE).mkdir(exist_ok=True)
     try:
-        with FileLock(cache / "flow.lock", timeout=0):
+        with FileLock(Path(root) / study.FLOW_LOCK, timeout=0):
             if dask:
                 grids = {name: len(student.sweep.grid()) for name, student in params.students.items() if student.sweep}
                 on_cluster = flow(name="meddistill-on-dask", task_runner=_dask_runner(dask))(_run_stages)
@@ -35,6 +36,8 @@ def pipeline(root: str, jobs: int | None = None, dask: str | None = None) -> lis
             else:
                 ran = _run_stages(root, jobs, {})
     except Timeout as error:
+        if deployment.id:
+            return Cancelled(message="Another run of this study is in progress.")
         raise UserError(f"another run of {root} is in progress.") from error
     create_markdown_artifact(summary(Path(root), params, ran), key="meddistill-summary")
     return ran

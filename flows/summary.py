@@ -16,7 +16,7 @@ def summary(root: Path, params: Params, ran: list[str]) -> str:
         f"Ran {', '.join(f'`{stage}`' for stage in work)}." if work else "Nothing was new, so nothing was trained.",
         "",
         f"Latest candidate: version {decision['version']} of `{decision['name']}`. {decision['reason']}",
-        f"The champion was then version {decision['champion']}.",
+        f"The champion is version {decision['champion']}.",
         "",
         f"| model | role | validation {metric} | test {metric} | parameters |",
         "|---|---|---|---|---|",

@@ -1,5 +1,6 @@
 """Where things lie in a study. Paths are relative to its folder, as in dvc.yaml."""
 
+import os
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -7,6 +8,7 @@ SCAN = Path("data/scan")
 LISTING = SCAN / "files.json"
 MANIFEST = Path("data/manifest.csv")
 SPLITS = Path("data/splits")
+STUDY_ID = SPLITS / "study"
 DATASET = Path("data/dataset")
 BANKS = Path("data/banks")
 MODELS = Path("models")
@@ -27,7 +29,13 @@ REPORT = REPORTS / "report.html"
 DECISION = REPORTS / "register.json"
 HISTORY = Path("history")
 CACHE = Path(".cache")
+FLOW_LOCK = CACHE / "flow.lock"
 CHECKPOINTS = CACHE / "checkpoints"
+
+
+def in_experiment() -> bool:
+    """Whether `dvc exp run` started this process."""
+    return "DVC_EXP_NAME" in os.environ
 
 
 def home() -> Path:

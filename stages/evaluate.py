@@ -15,7 +15,7 @@ from meddistill.evaluation.contest import COSTS, Entrant, hold_contest, summary
 from meddistill.files import read_json, replacing, write_json
 from meddistill.serving.bundle import bundle_digest
 from meddistill.spreadsheet import guard
-from meddistill.tracking.runs import Run, find_run, start_run
+from meddistill.tracking.runs import Run, find_in, start_run
 
 
 def main(params: Params) -> None:
@@ -46,7 +46,7 @@ def main(params: Params) -> None:
 def _entrants(params: Params) -> list[Entrant]:
     def entrant(role: str, name: str, folder: Path, can_ship: bool, **more: str) -> Entrant:
         record = read_json(folder / "record.json") | more
-        record["run_id"] = (find_run(record["run_id"]) or _log_again(params, name, record, folder)).id
+        record["run_id"] = (find_in(params.name, record["run_id"]) or _log_again(params, name, record, folder)).id
         return Entrant(role, name, record, folder, study.EXPORTED / f"{role}s" / name, can_ship)
 
     # An assistant is a step on the way, and is neither small nor meant to be used.
@@ -63,8 +63,8 @@ def _entrants(params: Params) -> list[Entrant]:
 
 
 def _log_again(params: Params, name: str, record: dict[str, Any], folder: Path) -> Run:
-    """The store lacks this model's run: the study was restored with `dvc pull`, or faces another server."""
-    with start_run(params.name, name, record["tags"]) as run:
+    """The experiment lacks this model's run: the study was renamed or restored, or faces another server."""
+    with start_run(params.name, name, record["tags"] | {"copy_of": record["run_id"]}) as run:
         run.log_params(record["params"])
         for _, row in pd.read_csv(folder / "curves.csv", index_col="epoch").iterrows():
             run.log_epoch({str(key): value for key, value in row.dropna().items()})

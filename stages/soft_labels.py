@@ -18,7 +18,7 @@ def main(params: Params, name: str) -> None:
     if origin == study.RANKING:
         folders = [study.TEACHERS / teacher for teacher in sorted(settings.teachers or params.teachers)]
     elif origin.parent == study.RANKING:
-        folders = [study.TEACHERS / read_json(origin / "teacher.json")["name"]]
+        folders = [study.TEACHERS / teacher for teacher in read_json(origin / "teachers.json")]
     else:
         folders = [origin]
     tutors = [

@@ -1,4 +1,4 @@
-"""Train one student's architecture with no teacher."""
+"""Train one student's architecture with no teacher, and with all its other settings."""
 
 from meddistill.stages import run_stage
 
@@ -12,12 +12,12 @@ def main(params: Params, student: str) -> None:
     if (owner := params.control_owner(student)) != student:
         write_json(out / "shared.json", {"with": owner})
         return
-    from meddistill.stages.training import train_and_log
+    from meddistill.stages.tuning import tune_and_log
 
-    from meddistill.training.teacher import train_control
+    from meddistill.training.student import train_control
 
     settings, tags = params.students[student].control(), {"role": "control", "teacher": "none"}
-    train_and_log(params, student + CONTROL_SUFFIX, tags, out, lambda job, _: (train_control(job, settings), settings))
+    tune_and_log(params, student + CONTROL_SUFFIX, tags, out, settings, train_control)
 
 
 if __name__ == "__main__":

@@ -6,17 +6,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from meddistill import study
+from meddistill import history, study
 from meddistill.config.params import Params
 from meddistill.config.training import Training
 from meddistill.data.dataset import Dataset
+from meddistill.data.ledger import open_ledger
 from meddistill.tracking.runs import Run, start_run
 from meddistill.training.job import Job
 from meddistill.training.trained import Trained
 
 
 def make_job(params: Params, title: str) -> Job:
-    return Job(Dataset(study.DATASET), params.augment, params.metric, params.seed, params.privacy, title)
+    """From here on, the images count as used, and keep their sides."""
+    data = Dataset(study.DATASET)
+    with open_ledger(history.folder(), study.SPLITS) as ledger:
+        ledger.mark_used(data.split_id, dict(zip(data.rows["key"], data.rows["split"], strict=True)))
+
+    def on_spend(spent: dict[str, Any]) -> None:
+        history.record_spending(spent["release"], spent["epsilon"], spent["delta"])
+
+    return Job(data, params.augment, params.metric, params.seed, params.privacy, title, on_spend=on_spend)
 
 
 def checkpoints_for(out: Path) -> Path:

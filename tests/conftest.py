@@ -11,12 +11,12 @@ for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL"):
 from helpers import ingested  # noqa: E402
 
 from meddistill.config.data import Intensity, Preprocess  # noqa: E402
-from meddistill.config.training import Training  # noqa: E402
+from meddistill.config.training import Control  # noqa: E402
 from meddistill.data.dataset import Dataset, build_dataset  # noqa: E402
 from meddistill.data.demo import draw_set  # noqa: E402
 from meddistill.evaluation.bundling import add_novelty, make_bundle  # noqa: E402
 from meddistill.training.job import Job  # noqa: E402
-from meddistill.training.teacher import train_control  # noqa: E402
+from meddistill.training.student import train_control  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -46,7 +46,7 @@ def job_on_north(job, manifest, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(job):
-    return train_control(job, Training(epochs=3, min_steps=300))
+    return train_control(job, Control(epochs=3, min_steps=300))
 
 
 @pytest.fixture(scope="session")

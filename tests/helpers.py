@@ -22,6 +22,7 @@ from meddistill.config.training import Source
 from meddistill.data.ingest import ingest
 from meddistill.data.ledger import open_ledger
 from meddistill.data.scan import scan
+from meddistill.evaluation.predictions import Predictions
 from meddistill.files import file_digest
 
 ROOT = Path(__file__).parents[1]
@@ -67,6 +68,13 @@ def source(**settings):
     return Source.model_validate({"from": "models/ranking", **settings})
 
 
+def answers(errors, images=40, confidence=0.9, first_error=0):
+    """A model's predictions on two equal classes."""
+    labels = np.arange(images) % 2
+    called = np.where(np.isin(np.arange(images), np.arange(errors) + first_error), 1 - labels, labels)
+    return Predictions(np.log(np.where(np.eye(2)[called], confidence, 1 - confidence)), labels, np.arange(images))
+
+
 def call(*words, cwd=None, ok=True, env=None):
     """Run a command, and give back its exit status and all that it printed."""
     done = subprocess.run(
@@ -85,6 +93,10 @@ def call(*words, cwd=None, ok=True, env=None):
 def init(folder, data, *assignments):
     call("meddistill", "init", folder, "--data", data, *(f"--set={one}" for one in [*QUICK, *assignments]))
     return folder
+
+
+def commit(study):
+    call("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-am", "run", cwd=study)
 
 
 def stages_run(output):

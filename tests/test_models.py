@@ -1,13 +1,17 @@
 import numpy as np
 import pytest
+import timm
 import torch
 from captum.attr import LayerGradCam
+from safetensors.torch import save_file
 from scipy import ndimage
 
 from meddistill.config.training import OUR_MODELS, Training
 from meddistill.errors import UserError
 from meddistill.evaluation.export import export
+from meddistill.evaluation.preflight import check_model
 from meddistill.models.backbones import find_weights
+from meddistill.models.body import Body
 from meddistill.models.classifier import OURS, Architecture, Classifier
 from meddistill.scaffold import compose, recipes
 from meddistill.serving.network import Network
@@ -44,8 +48,6 @@ def test_compact_stays_small_with_the_most_classes(size):
 
 @pytest.mark.parametrize("name", sorted(NAMED))
 def test_every_named_architecture_takes_a_step_on_a_window(name, job):
-    import timm
-
     if name not in OURS and NAMED[name]:
         assert timm.models.get_pretrained_cfg(name).hf_hub_id
     model = Classifier(Architecture(name, 3, 80, 80))
@@ -97,10 +99,46 @@ def test_an_unknown_model_or_a_pickle_is_refused(tmp_path):
 
 
 def test_local_weights_are_loaded(tmp_path):
-    import timm
-    from safetensors.torch import save_file
-
     donor = timm.create_model("resnet10t")
     save_file(donor.state_dict(), tmp_path / "own.safetensors")
     model = Classifier(Architecture("resnet10t", 3, 64, 64), str(tmp_path / "own.safetensors"))
     assert torch.equal(model.body.model.layer4[0].conv1.weight, donor.layer4[0].conv1.weight)
+
+
+def test_a_file_that_fits_nothing_or_only_a_part_is_refused(tmp_path):
+    whole = timm.create_model("resnet10t").state_dict()
+    for weights in ({"other": torch.zeros(1)}, {key: whole[key] for key in whole if "layer4" not in key}):
+        save_file(weights, tmp_path / "own.safetensors")
+        for name in ("resnet10t", "compact"):
+            with pytest.raises(UserError, match=f"does not fit `{name}`"):
+                check_model(Architecture(name, 2, 64, 64), str(tmp_path / "own.safetensors"), "finetune")
+    save_file(whole, tmp_path / "own.safetensors")
+    check_model(Architecture("resnet10t", 2, 64, 64), str(tmp_path / "own.safetensors"), "late")
+
+
+def test_our_own_network_starts_from_an_earlier_studys_weights(trained, tmp_path):
+    trained.save(tmp_path)
+    model = Classifier(Architecture("compact", 5, 64, 64), str(tmp_path / "weights.safetensors"))
+    assert torch.equal(model.body[0].weight, trained.model.body[0].weight.cpu())
+    with pytest.raises(UserError, match="existing"):
+        Classifier(Architecture("compact", 5, 64, 64), str(tmp_path / "absent.safetensors"))
+    with pytest.raises(UserError, match="no early layers"):
+        check_model(Architecture("compact", 5, 64, 64), str(tmp_path / "weights.safetensors"), "late")
+
+
+def test_late_freezes_the_first_blocks_of_a_plain_vit(tmp_path):
+    save_file(timm.create_model("vit_tiny_patch16_224").state_dict(), tmp_path / "vit.safetensors")
+    model = Classifier(Architecture("vit_tiny_patch16_224", 2, 64, 64), str(tmp_path / "vit.safetensors"))
+    frozen = {name for name, weight in model.body.model.named_parameters() if weight in set(model.early_weights)}
+    assert {"pos_embed", "patch_embed.proj.weight", "blocks.3.mlp.fc2.weight"} <= frozen
+    assert "blocks.4.norm1.weight" not in frozen
+
+
+def test_a_model_that_cant_be_exported_is_refused(monkeypatch):
+    class Unexportable(torch.nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).lgamma()
+
+    monkeypatch.setitem(OURS, "odd", lambda size, norm: Body(Unexportable(3, 4, 1)))
+    with pytest.raises(UserError, match="can't be exported"):
+        check_model(Architecture("odd", 2, 32, 32), False, "finetune")

@@ -11,6 +11,7 @@ from meddistill.config.section import Name, Section, Text
 from meddistill.config.training import Augment, Metric, Privacy, SelectTeacher, Source, Student, Teacher
 
 ALL_TEACHERS = "models/ranking"
+BEST_TEACHERS = f"{ALL_TEACHERS}/best"
 EACH = "each"
 CONTROL_SUFFIX = "-control"
 PRIVATE_STUDENTS = ("compact", "dcsnet", "autoeus", "cnn")
@@ -73,7 +74,7 @@ class Params(Section):
 
     @model_validator(mode="after")
     def _sources_exist(self) -> Self:
-        origins = [ALL_TEACHERS, *(f"{ALL_TEACHERS}/{rank + 1}" for rank in range(len(self.teachers)))]
+        origins = [ALL_TEACHERS, BEST_TEACHERS, *(f"{ALL_TEACHERS}/{rank + 1}" for rank in range(len(self.teachers)))]
         origins += [f"models/teachers/{name}" for name in self.teachers]
         origins += [f"models/students/{name}" for name in self.students]
         for name, source in self.sources.items():

@@ -1,5 +1,6 @@
 """The sections that say what is trained, and how."""
 
+import math
 from itertools import product
 from typing import Any, Literal, Self
 
@@ -27,7 +28,7 @@ class Augment(Section):
 
 
 class Training(Section):
-    """How one model is built and fitted. A control shares all of this with its student."""
+    """How one model is built and fitted."""
 
     model: str = "compact"
     """compact, dcsnet, autoeus, cnn, cct or any timm model."""
@@ -130,24 +131,37 @@ class Sweep(Section):
         return self
 
 
-class Student(Training):
+class Control(Training):
+    """All of a student's settings that need no teacher."""
+
+    pseudo_weight: float = Field(0, ge=0)
+    pseudo_threshold: float = Field(0.95, gt=0, lt=1)
+    finetune_epochs: int = Field(0, ge=0, le=10_000)
+    sweep: Sweep | None = None
+
+    def trial(self, values: dict[str, Any]) -> Self:
+        """These settings with one setting of the sweep."""
+        return self.model_validate({**self.model_dump(), **values, "sweep": None})
+
+
+class Student(Control):
     source: Name = "best"
     temperature: float = Field(2, gt=0, le=1000)
     alpha: float = Field(0.3, ge=0, le=1)
     """The labels' share of the loss; the teacher has the rest."""
     feature_weight: float = Field(12, ge=0)
     """Weight of regressing the teacher's features."""
-    pseudo_weight: float = Field(0, ge=0)
-    pseudo_threshold: float = Field(0.95, gt=0, lt=1)
-    finetune_epochs: int = Field(0, ge=0, le=10_000)
-    sweep: Sweep | None = None
 
-    def trial(self, values: dict[str, Any]) -> "Student":
-        """This student with one setting of its sweep."""
-        return Student.model_validate({**self.model_dump(), **values, "sweep": None})
-
-    def control(self) -> Training:
-        return Training.model_validate(self.model_dump(include=set(Training.model_fields)))
+    def control(self) -> Control:
+        """It is swept over those keys of the sweep that it has."""
+        values = self.model_dump(include=set(Control.model_fields))
+        if self.sweep:
+            space = {key: own for key, own in self.sweep.space.items() if key in values}
+            has_range = any(isinstance(own, Range) for own in space.values())
+            grid = math.prod(len(own) for own in space.values() if isinstance(own, list))
+            trials = self.sweep.trials if has_range or grid > (self.sweep.trials or grid) else None
+            values["sweep"] = {"space": space, "trials": trials, "prune": self.sweep.prune} if space else None
+        return Control.model_validate(values)
 
     @model_validator(mode="after")
     def _sweeps_valid_values(self) -> Self:

@@ -127,14 +127,16 @@ class Ledger:
         for name, own in self.splits.items():
             write_json(self._copy / f"{name}.json", own.model_dump(exclude={"unmatched"}))
         write_text(self._copy / CURRENT, split.id)
+        if (study := self._file.with_name("study")).exists():
+            write_text(self._copy / study.name, study.read_text())
 
     def mark_used(self, split_id: str, sides: Mapping[str, str]) -> None:
         """From now on these images can't change sides."""
         for split in self.splits.values():
-            if split.id == split_id:
+            if split.id == split_id and not sides.items() <= split.used.items():
                 for key, side in sides.items():
                     split.use(key, side)
-        self.save()
+                self.save()
 
     def trained_on(self, split_id: str, keys: Iterable[str]) -> set[str] | None:
         """Those of `keys` that a model of this split may have trained on. None if the split is unknown.

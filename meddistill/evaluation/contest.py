@@ -8,8 +8,10 @@ import numpy as np
 
 from meddistill.data.dataset import Dataset
 from meddistill.evaluation import bundling, scorecard, scoring
+from meddistill.evaluation.calibration import predictions_on
 from meddistill.evaluation.export import multiply_adds
-from meddistill.evaluation.metrics import headline
+from meddistill.evaluation.predictions import VAL_LOGITS, Predictions
+from meddistill.evaluation.selection import clearly_better, validation_figures, validation_score
 from meddistill.serving.bundle import NETWORK, Card
 from meddistill.serving.network import Network
 from meddistill.training.trained import load_model
@@ -34,27 +36,19 @@ class Entrant:
 
 def hold_contest(entrants: list[Entrant], data: Dataset, metric: str, int8_max_drop: float | None) -> dict[str, Any]:
     """Write each entrant's bundle and return the evaluation. Students' records name their teachers and control."""
-    labels = data.labels[data.scored("val")]
     val, costs = {}, {}
     # Whichever model ships was chosen against the private student, so it states that student's budget.
     privacy = next(filter(None, (entrant.record.get("privacy") for entrant in entrants)), None)
     for entrant in entrants:
         network, record = load_model(entrant.trained), entrant.record
         facts = {"mlflow_run": record.get("run_id", ""), "privacy": privacy if entrant.can_ship else None}
-        val[entrant.key] = bundling.make_bundle(network, entrant.name, data, entrant.bundle, **facts)
+        # A teacher keeps the validation figures that it was ranked by.
+        logits = np.load(entrant.trained / VAL_LOGITS) if entrant.role == "teacher" else None
+        val[entrant.key] = bundling.make_bundle(network, entrant.name, data, entrant.bundle, logits, **facts)
         costs[entrant.key] = multiply_adds(network)
 
-    def standing(entrant: Entrant) -> dict[str, float]:
-        return headline(val[entrant.key] / Card.load(entrant.bundle).calibration.temperature, labels)
-
-    standings = {entrant.key: standing(entrant) for entrant in entrants}
-    best = max(
-        (entrant for entrant in entrants if entrant.can_ship),
-        key=lambda entrant: (standings[entrant.key][metric], -standings[entrant.key]["loss"]),
-    )
-    int8 = None
-    if int8_max_drop is not None:
-        val[best.key], int8 = bundling.try_int8(best.bundle, data, val[best.key], metric, int8_max_drop)
+    best = pick([entrant for entrant in entrants if entrant.can_ship], val, metric)
+    int8 = None if int8_max_drop is None else bundling.try_int8(best.bundle, data, val[best.key], metric, int8_max_drop)
     bundling.add_novelty(best.bundle, data, private=privacy is not None)
 
     models, tested = {}, {}
@@ -65,17 +59,27 @@ def hold_contest(entrants: list[Entrant], data: Dataset, metric: str, int8_max_d
             "role": entrant.role,
             "name": entrant.name,
             "architecture": entrant.record["architecture"]["model"],
-            "val": standing(entrant),
+            "val": validation_figures(val[entrant.key], metric),
             **{
                 key: known.get(key) for key in (*COSTS, "test", "by_domain", "teachers", "control", "trials", "privacy")
             },
         }
     for key, model in models.items():
         if model["control"]:
-            teacher = max(model["teachers"], key=lambda teacher: standings[teacher][metric])
+            teacher = max(model["teachers"], key=lambda teacher: models[teacher]["val"]["score"])
             rivals = (tested[key], tested[model["control"]], tested[teacher])
-            model["comparison"] = scorecard.compare(*rivals, data, data.scored("test"), metric) | {"teacher": teacher}
+            # Giving the control the protected images would spend the budget twice.
+            model["comparison"] = scorecard.compare(*rivals, metric) | {"teacher": teacher, "same_data": not privacy}
     return {"best": best.key, "metric": metric, "int8": int8, "models": models}
+
+
+def pick(finalists: list[Entrant], val: dict[str, Predictions], metric: str) -> Entrant:
+    """The student with the best validation score, unless the best control is clearly better."""
+    student, control = (
+        max((one for one in finalists if one.role == role), key=lambda one: validation_score(val[one.key], metric))
+        for role in ("student", "control")
+    )
+    return control if clearly_better(val[control.key], val[student.key], metric) else student
 
 
 def summary(evaluation: dict[str, Any]) -> dict[str, Any]:
@@ -89,19 +93,19 @@ def summary(evaluation: dict[str, Any]) -> dict[str, Any]:
             **{key: test["overall"][key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "auroc")},
             "parameters": model["parameters"],
             f"val_{metric}": model["val"][metric],
-            **{f"{key}_interval": test["intervals"][key] for key in ("accuracy", "balanced_accuracy")},
+            **{f"{key}_interval": test["intervals"][key] for key in ("accuracy", "balanced_accuracy", "auroc")},
         }
     return found
 
 
-def _test(entrant: Entrant, data: Dataset) -> tuple[dict[str, Any], np.ndarray]:
-    """The bundle's figures, and its calibrated logits on the scored test rows."""
+def _test(entrant: Entrant, data: Dataset) -> tuple[dict[str, Any], Predictions]:
+    """The bundle's figures, and its predictions on the scored test rows."""
     network, rows = Network(entrant.bundle / NETWORK), data.select("test")
-    logits = scoring.run(network, data, rows)[0] / Card.load(entrant.bundle).calibration.temperature
-    scored = logits[np.isin(rows, data.scored("test"))]
+    everywhere = predictions_on(scoring.run(network, data, rows)[0], data, rows, Card.load(entrant.bundle).calibration)
+    scored = everywhere[np.isin(rows, data.scored("test"))]
     return {
-        "test": scorecard.scorecard(scored, data, data.scored("test")),
-        "by_domain": scorecard.by_domain(logits, data, rows),
+        "test": scorecard.scorecard(scored, data.classes, data.patients_known),
+        "by_domain": scorecard.by_domain(everywhere, data.rows["domain"].to_numpy()[rows]),
         "bytes": (entrant.bundle / NETWORK).stat().st_size,
         "latency_ms": scoring.latency_ms(network, data.store[rows[0]]),
     }, scored

@@ -19,7 +19,7 @@ def deletion(predictor: Predictor, images: np.ndarray) -> dict[str, list[float]]
     def curves(index: int) -> list[np.ndarray]:
         image, side = images[index], len(images[index])
         logits, maps, _ = predictor.network(image[None])
-        best = int(logits.argmax())
+        best = int(predictor.card.weighted(logits[0]).argmax())
         heat = maps[0, best]
         shuffled = np.random.default_rng(index).permutation(heat.ravel()).reshape(heat.shape)
         blurred = cv2.blur(image, (side // 4, side // 4))

@@ -15,6 +15,7 @@ from sklearn.metrics import roc_curve
 
 from meddistill.evaluation.calibration import reliability
 from meddistill.evaluation.faithfulness import DELETED_SHARES
+from meddistill.evaluation.predictions import Predictions
 
 ROLE_COLOURS = {"teacher": "#c77700", "student": "#0b6e75", "control": "#7a8794"}
 # Past this many classes, legends and cell counts would hide the picture.
@@ -100,9 +101,9 @@ def roc_chart(probabilities: np.ndarray, labels: np.ndarray, classes: list[str])
     return _uri(axes)
 
 
-def reliability_chart(probabilities: np.ndarray, labels: np.ndarray) -> str:
+def reliability_chart(predictions: Predictions) -> str:
     axes = _axes("stated confidence (dot size: share of images)", "share right")
-    confidence, accuracy, share = reliability(np.log(probabilities + 1e-300), labels).T
+    confidence, accuracy, share = reliability(predictions).T
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.plot(confidence, accuracy, color=ROLE_COLOURS["student"], linewidth=0.8)
     axes.scatter(confidence, accuracy, s=10 + 200 * share, c=ROLE_COLOURS["student"])

@@ -12,6 +12,7 @@ from meddistill.config.params import Explain
 from meddistill.data.dataset import Dataset
 from meddistill.data.pixels import prepare
 from meddistill.data.store import read_row
+from meddistill.evaluation.predictions import Predictions
 from meddistill.pages import inline
 from meddistill.progress import progress
 from meddistill.serving.heatmaps import heat_layer, overlay
@@ -25,7 +26,7 @@ SHAP_CLASSES = 2
 def explained_cases(
     data: Dataset,
     rows: np.ndarray,
-    probabilities: np.ndarray,
+    predictions: Predictions,
     predictor: Predictor,
     teacher: Predictor,
     settings: Explain,
@@ -33,7 +34,8 @@ def explained_cases(
 ) -> dict[str, list[dict[str, Any]]]:
     """`examples` of each class and the worst `errors`, from different groups. Each is also saved in `folder`."""
     cases = pd.DataFrame({"row": rows, "group": data.groups[rows], "true": data.labels[rows]})
-    cases = cases.assign(called=probabilities.argmax(1), confidence=probabilities.max(1))
+    called = predictions.called
+    cases = cases.assign(called=called, confidence=predictions.probabilities[np.arange(len(rows)), called])
     right = cases[(cases["true"] == cases["called"]) & (cases["true"] < CLASSES_SHOWN)].drop_duplicates(
         ["true", "group"]
     )
@@ -55,7 +57,7 @@ def explained_cases(
 
 def _panels(pixels: np.ndarray, predictor: Predictor, teacher: Predictor, shap_evals: int) -> dict[str, np.ndarray]:
     logits, maps, _ = predictor.network(pixels[None])
-    top = np.argsort(-logits[0])[:SHAP_CLASSES]
+    top = np.argsort(-predictor.card.weighted(logits[0]))[:SHAP_CLASSES]
     panels = {
         "image": pixels,
         "Grad-CAM": overlay(pixels, heat_layer(maps[0, top[0]], len(pixels))),

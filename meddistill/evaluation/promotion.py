@@ -1,37 +1,78 @@
 """Whether a candidate may replace the champion."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 
+from meddistill.config.params import Params
 from meddistill.data.store import decode
 from meddistill.evaluation.metrics import headline
+from meddistill.evaluation.predictions import Predictions
+from meddistill.evaluation.selection import clearly_better
 from meddistill.serving.predictor import Predictor
 
+# A bundle states the epsilon that was reached, which lies up to this far below the one that was asked for.
+EPSILON_TOLERANCE = 0.01
 
-def judge(candidate: Predictor, champion: Predictor | None, val: pd.DataFrame, metric: str) -> tuple[bool, str]:
-    """The verdict and its reason. `val` holds manifest rows, which each model reads by its own rules."""
-    if champion is None:
-        return True, "There was no champion."
+
+class Verdict(NamedTuple):
+    promoted: bool
+    reason: str
+
+
+def judge(
+    candidate: Predictor, champion: Predictor, manifest: pd.DataFrame, trained_on: set[str] | None, params: Params
+) -> Verdict:
+    """The newer model wins unless the champion is clearly better, on validation images that neither trained on.
+
+    `trained_on` holds the keys in `manifest` that the champion trained on, or is None if they are unknown.
+    """
     if champion.card.classes != candidate.card.classes:
-        return False, (
+        return Verdict(
+            False,
             "The classes differ from the champion's, so its users would get answers that they don't expect. "
-            "Give the study another `name`, or move the alias in the MLflow UI."
+            "Give the study another `name`, or run `meddistill promote`.",
         )
-    if candidate.card.privacy and not champion.card.privacy:
-        return True, "The study now asks for privacy, and the champion was not trained privately."
-    new, old = (_score(predictor, val, metric) for predictor in (candidate, champion))
-    standing = "No worse" if new >= old else "Worse"
-    return (
-        new >= old,
-        f"{standing} than the champion: {metric} {new:.4f} against {old:.4f} on {len(val):,} validation images.",
+    if candidate.card.privacy and _less_private(champion.card.privacy, candidate.card.privacy):
+        return Verdict(True, "The study asks for more privacy than the champion has.")
+    by_hand = "so the two can't be compared. To replace it anyway, run `meddistill promote`."
+    if trained_on is None:
+        return Verdict(False, f"This study has no record of the images that the champion trained on, {by_hand}")
+    val = manifest[manifest["split"] == "val"]
+    val = val[val["domain"] == params.target_domain] if params.target_domain else val
+    unseen = val[~val["group"].isin(manifest.loc[manifest["key"].isin(trained_on), "group"])]
+    if unseen["label"].nunique() < 2:
+        return Verdict(False, f"The champion trained on nearly all of today's validation images, {by_hand}")
+
+    new, old = (_predict(predictor, unseen) for predictor in (candidate, champion))
+    worse, metric = clearly_better(old, new, params.metric), params.metric
+    return Verdict(
+        not worse,
+        f"{'Clearly worse' if worse else 'Not clearly worse'} than the champion: {metric} {headline(new)[metric]:.4f} "
+        f"against {headline(old)[metric]:.4f} on {len(unseen):,} validation images"
+        + (
+            f", leaving out {len(val) - len(unseen):,} that the champion trained on." if len(unseen) < len(val) else "."
+        ),
     )
 
 
-def _score(predictor: Predictor, val: pd.DataFrame, metric: str) -> float:
+def _less_private(champion: Mapping[str, Any] | None, candidate: Mapping[str, Any]) -> bool:
+    return (
+        champion is None
+        or champion["epsilon"] > candidate["epsilon"] + EPSILON_TOLERANCE
+        or champion["delta"] > candidate["delta"]
+        or any(champion[key] != candidate[key] for key in ("protected", "unit"))
+    )
+
+
+def _predict(predictor: Predictor, rows: pd.DataFrame) -> Predictions:
+    """Each model reads the files by its own rules."""
+    card = predictor.card
     logits = {
-        key: predictor.network(pixels[None]).logits[0]
-        for key, pixels in decode(val, predictor.card.preprocessing, verify=False)
+        key: predictor.network(pixels[None]).logits[0] for key, pixels in decode(rows, card.preprocessing, verify=False)
     }
-    labels = np.array([predictor.card.classes.index(label) for label in val["label"]])
-    ordered = np.stack([logits[key] for key in val["key"]])
-    return headline(ordered / predictor.card.calibration.temperature, labels)[metric]
+    logs = card.calibration.log_probabilities(np.stack([logits[key] for key in rows["key"]]))
+    labels = np.array([card.classes.index(label) for label in rows["label"]])
+    return Predictions(logs, labels, pd.factorize(rows["group"])[0], card.costs)

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from meddistill.config.params import Explain
+from meddistill.data.balance import differences
 from meddistill.data.dataset import Dataset
 from meddistill.data.shortcuts import shortcuts
 from meddistill.evaluation import figures
+from meddistill.evaluation.calibration import predictions_on
 from meddistill.evaluation.faithfulness import deletion
 from meddistill.evaluation.gallery import explained_cases, preprocessing_steps
-from meddistill.evaluation.metrics import log_softmax
 from meddistill.evaluation.scoring import run
 from meddistill.pages import render
 from meddistill.serving.predictor import Predictor
@@ -32,17 +33,16 @@ def report(
     synthetic: bool,
 ) -> str:
     """The page's HTML. `bundles` holds one for each key of the evaluation's models."""
-    models, metric = evaluation["models"], evaluation["metric"]
+    models = evaluation["models"]
     best = models[evaluation["best"]]
     # Where a control ships, the story is that of the best student that it beat.
     rivals = [model for model in models.values() if model["control"] == evaluation["best"]]
-    student = max(rivals, key=lambda model: model["val"][metric]) if rivals else best
+    student = max(rivals, key=lambda model: model["val"]["score"]) if rivals else best
     teacher_key = student["comparison"]["teacher"]
     predictor, teacher = Predictor(bundles / evaluation["best"]), Predictor(bundles / teacher_key)
 
     rows = data.scored("test")
-    labels = data.labels[rows]
-    probabilities = np.exp(log_softmax(run(predictor.network, data, rows)[0] / predictor.card.calibration.temperature))
+    tested = predictions_on(run(predictor.network, data, rows)[0], data, rows, predictor.card.calibration)
     removed = deletion(predictor, data.store.batch(rows[:DELETION_IMAGES]))
     charts = {
         "size": figures.cost_chart(list(models.values()), "parameters", "parameters"),
@@ -52,8 +52,8 @@ def report(
             for model in (student, models[student["control"]], models[teacher_key])
         },
         "classes": figures.class_chart(best["test"]["by_class"]),
-        "roc": figures.roc_chart(probabilities, labels, data.classes),
-        "reliability": figures.reliability_chart(probabilities, labels),
+        "roc": figures.roc_chart(tested.probabilities, tested.labels, data.classes),
+        "reliability": figures.reliability_chart(tested),
         "deletion": figures.deletion_chart(removed),
         "tsne": _embeddings(predictor, data),
     }
@@ -72,9 +72,10 @@ def report(
         },
         unlabelled=int((data.labels < 0).sum()),
         shortcuts=shortcuts(manifest),
+        differences=differences(manifest),
         charts=charts,
         deletion={order: float(np.mean(curve[1:])) for order, curve in removed.items()},
-        cases=explained_cases(data, rows, probabilities, predictor, teacher, settings, heatmaps),
+        cases=explained_cases(data, rows, tested, predictor, teacher, settings, heatmaps),
         steps=preprocessing_steps(manifest, data.rules),
     )
 

@@ -3,63 +3,73 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from meddistill.data.dataset import Dataset
-from meddistill.evaluation import metrics
 from meddistill.evaluation.calibration import calibration_error
+from meddistill.evaluation.intervals import difference_interval, interval
+from meddistill.evaluation.metrics import Tally, confusion, headline
+from meddistill.evaluation.predictions import Predictions
+
+CLASS_METRICS = ("accuracy", "precision", "recall", "f1", "specificity", "auroc")
+# With fewer, labels belong to images and not to patients, and the patients with one label are the easy ones.
+PATIENTS_WITH_ONE_LABEL = 0.9
 
 
-def scorecard(logits: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, Any]:
-    """`logits` are calibrated, one for each of `rows`."""
-    labels, groups = data.labels[rows], data.groups[rows]
-    matrix, logs = metrics.confusion(logits, labels), metrics.log_softmax(logits)
-    own = metrics.by_class(*metrics.counts(matrix))
+def scorecard(predictions: Predictions, classes: list[str], patients_known: bool) -> dict[str, Any]:
+    tally = Tally(predictions)
     card: dict[str, Any] = {
-        "overall": metrics.headline(logits, labels) | {"calibration_error": calibration_error(logits, labels)},
-        "intervals": {key: metrics.interval(draws) for key, draws in metrics.bootstrap(logits, labels, groups).items()},
-        "confusion": matrix.tolist(),
-        "by_class": {
-            name: {key: float(values[index]) for key, values in own.items()}
-            | {"auroc": metrics.auroc(logs[:, index], labels == index), "images": int(matrix[index].sum())}
-            for index, name in enumerate(data.classes)
-            if matrix[index].sum()
-        },
+        "overall": headline(predictions) | {"calibration_error": calibration_error(predictions)},
+        "intervals": _intervals(tally),
+        "confusion": confusion(predictions).tolist(),
+        "by_class": {classes[index]: _against_the_rest(tally, index) for index in tally.present.tolist()},
     }
-    if data.patients_known:
-        # A patient can have images of several classes: each such pair is one case, judged by its mean probability.
-        cases, owners = np.unique(np.column_stack([groups, labels]), axis=0, return_inverse=True)
-        means = np.zeros((len(cases), len(data.classes)))
-        np.add.at(means, owners, np.exp(logs))
-        card["by_patient"] = metrics.headline(np.log(means + 1e-300), cases[:, 1]) | {"cases": len(cases)}
+    if patients_known and (patients := by_patient(predictions)):
+        left_out = len(np.unique(predictions.groups)) - len(patients.labels)
+        card["by_patient"] = _figures(patients) | {"cases": len(patients.labels), "left_out": left_out}
     return card
 
 
-def by_domain(logits: np.ndarray, data: Dataset, rows: np.ndarray) -> dict[str, dict[str, float]]:
-    names = data.rows["domain"].to_numpy()[rows]
+def by_patient(predictions: Predictions) -> Predictions | None:
+    """One answer for each group whose images share a label, from the mean probabilities of all its images."""
+    labels = pd.Series(predictions.labels).groupby(predictions.groups)
+    single = labels.nunique().to_numpy() == 1
+    if single.mean() < PATIENTS_WITH_ONE_LABEL:
+        return None
+    means = pd.DataFrame(predictions.probabilities).groupby(predictions.groups).mean()
+    logs = np.log(means.to_numpy() + 1e-300)
+    return Predictions(logs, labels.first().to_numpy(), means.index.to_numpy(), predictions.costs)[single]
+
+
+def by_domain(predictions: Predictions, domains: np.ndarray) -> dict[str, dict[str, Any]]:
+    parts = {name: predictions[domains == name] for name in sorted(set(domains) - {""})}
+    return {name: _figures(part) | {"images": len(part.labels)} for name, part in parts.items()}
+
+
+def compare(student: Predictions, control: Predictions, teacher: Predictions, metric: str) -> dict[str, Any]:
+    """Student minus control, paired by resampled group, and the share of the teacher's lead that this is."""
+    own, base, best = (Tally(predictions).overall(metric) for predictions in (student, control, teacher))
+    gain, lead = own.value - base.value, best.value - base.value
     return {
-        name: metrics.headline(logits[mask], data.labels[rows][mask]) | {"images": int(mask.sum())}
-        for name in sorted(set(names) - {""})
-        for mask in [names == name]
+        "metric": metric,
+        "gain": gain,
+        "interval": difference_interval(own, base),
+        "teacher_lead": lead,
+        "recovered": gain / lead if lead > 0 else None,
     }
 
 
-def compare(
-    student: np.ndarray,
-    control: np.ndarray,
-    teacher: np.ndarray,
-    data: Dataset,
-    rows: np.ndarray,
-    metric: str,
-) -> dict[str, Any]:
-    """Student minus control, paired by resampled group, and the share of the teacher's lead that this is."""
-    labels = data.labels[rows]
-    metric = "balanced_accuracy" if metric == "auroc" else metric  # The bootstrap works on counts.
-    own, base, best = (metrics.headline(logits, labels)[metric] for logits in (student, control, teacher))
-    draws = [metrics.bootstrap(logits, labels, data.groups[rows])[metric] for logits in (student, control)]
-    return {
-        "metric": metric,
-        "gain": own - base,
-        "interval": metrics.interval(draws[0] - draws[1]),
-        "teacher_lead": best - base,
-        "recovered": (own - base) / (best - base) if best > base else None,
+def _figures(predictions: Predictions) -> dict[str, Any]:
+    return headline(predictions) | {"intervals": _intervals(Tally(predictions))}
+
+
+def _intervals(tally: Tally) -> dict[str, list[float]]:
+    return {metric: interval(tally.overall(metric)) for metric in tally.metrics()}
+
+
+def _against_the_rest(tally: Tally, index: int) -> dict[str, Any]:
+    ratios = {metric: tally.against_the_rest(metric, [index]) for metric in CLASS_METRICS}
+    return {metric: own.value for metric, own in ratios.items()} | {
+        "images": int(tally.true[:, index].sum()),
+        "mean_probability": float(tally.predictions.probabilities[:, index].mean()),
+        "intervals": {metric: interval(own) for metric, own in ratios.items()},
     }

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from meddistill.errors import PassingError, UserError
 from meddistill.models.body import Body
+from meddistill.models.weights import weights_file
 
 # The only kind of file that is loaded: timm would fall back on a pickle.
 WEIGHTS = "model.safetensors"
@@ -28,10 +29,7 @@ def find_weights(model: str, pretrained: bool | str) -> Path | None:
     if pretrained is False:
         return None
     if isinstance(pretrained, str):
-        path = Path(pretrained).expanduser()
-        if path.suffix != ".safetensors" or not path.is_file():
-            raise UserError(f"the weights of `{model}` must be an existing .safetensors file, and {path} is not.")
-        return path
+        return weights_file(model, pretrained)
     fix = "Set its `pretrained` to a .safetensors file copied from elsewhere, or choose another model."
     try:
         repository = getattr(timm.models.get_pretrained_cfg(model), "hf_hub_id", None)
@@ -73,8 +71,9 @@ def backbone(model: str, size: int, weights: Path | None) -> Body:
 
 
 def _early_weights(model: Any) -> tuple[nn.Parameter, ...]:
-    """Those up to the end of the last stage of EARLY_STRIDE or finer. A plain ViT has no such stage."""
-    stages = [stage for stage in getattr(model, "feature_info", []) if stage["reduction"] <= EARLY_STRIDE]
+    """Those up to the end of the last stage of EARLY_STRIDE or finer. In a plain ViT, the first third of its blocks."""
+    stages = list(getattr(model, "feature_info", []))
+    stages = [stage for stage in stages if stage["reduction"] <= EARLY_STRIDE] or stages[: len(stages) // 3]
     if not stages:
         return ()
     parts = list(model.modules())

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from meddistill.models import students
 from meddistill.models.body import Body
+from meddistill.models.weights import load_body
 
 
 def _cct(size: int, norm: students.Norm) -> Body:
@@ -99,7 +100,10 @@ class Classifier(nn.Module):
 def _body(architecture: Architecture, pretrained: bool | str) -> Body:
     if architecture.model in OURS:
         norm = students.group_norm if architecture.group_norm else nn.BatchNorm2d
-        return OURS[architecture.model](architecture.size, norm)
+        body = OURS[architecture.model](architecture.size, norm)
+        if isinstance(pretrained, str):
+            load_body(body.network, architecture.model, pretrained)
+        return body
     from meddistill.models.backbones import backbone, find_weights
 
     return backbone(architecture.model, architecture.size, find_weights(architecture.model, pretrained))

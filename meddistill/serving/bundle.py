@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from meddistill.config.data import PixelRules
 from meddistill.errors import UserError
 from meddistill.files import digest, file_digest, read_json, write_text
-from meddistill.serving.calibration import Calibration
+from meddistill.serving.calibration import Calibration, weigh
 from meddistill.serving.novelty import Detector
 
 FORMAT = 2
@@ -33,6 +34,10 @@ class Card(BaseModel):
     """Names the split that it was trained on, in its study's ledger."""
     privacy: dict[str, Any] | None = None
     novelty: dict[str, Detector] = {}
+
+    def weighted(self, logits: np.ndarray) -> np.ndarray:
+        """The log of each probability times its cost. The largest gives the label."""
+        return weigh(self.calibration.log_probabilities(logits), self.costs)
 
     def save(self, folder: Path) -> None:
         write_text(folder / CARD, self.model_dump_json(indent=1) + "\n")

@@ -16,7 +16,11 @@ class Calibration(BaseModel):
 
 def decide(log_probabilities: np.ndarray, costs: list[float] | None) -> np.ndarray:
     """The class whose probability, times the cost of missing it, is largest."""
-    return (log_probabilities + np.log(costs or 1)).argmax(-1)
+    return weigh(log_probabilities, costs).argmax(-1)
+
+
+def weigh(log_probabilities: np.ndarray, costs: list[float] | None) -> np.ndarray:
+    return log_probabilities + np.log(costs or 1)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

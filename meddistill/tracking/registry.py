@@ -1,6 +1,8 @@
-"""The model registry: versions, and the aliases @champion and @previous."""
+"""The model registry: versions, aliases, and whose they are."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,8 +11,6 @@ from meddistill.errors import UserError
 from meddistill.serving.bundle import CARD
 from meddistill.serving.predictor import Predictor
 from meddistill.tracking import store
-
-CHAMPION, PREVIOUS = "champion", "previous"
 
 
 def versions(name: str) -> list[Any]:
@@ -29,40 +29,42 @@ def aliases(name: str) -> dict[str, str]:
     return {alias: str(version) for alias, version in found.items()}
 
 
-def add_version(name: str, model_uri: str, run_id: str, tags: dict[str, str]) -> str:
-    """Register a logged model, unless a version has the same `bundle` tag."""
+def tags(name: str) -> dict[str, str]:
+    """Of the registered model, which is made if need be. They outlast its versions."""
     client = store.connect()
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
-    twin = next((version for version in versions(name) if version.tags.get("bundle") == tags["bundle"]), None)
+    return client.get_registered_model(name).tags
+
+
+def set_tag(name: str, key: str, value: str) -> None:
+    store.connect().set_registered_model_tag(name, key, value)
+
+
+def claim(name: str, study_id: str, has_run: bool) -> None:
+    """On a shared server, a name belongs to the first study that uses it."""
+    owner = tags(name).get("study")
+    # Format 1 left no owner. A study that has never run is not the one that registered those versions.
+    if owner is None and (has_run or not versions(name)):
+        set_tag(name, "study", study_id)
+    elif owner != study_id:
+        raise UserError(
+            f"the model `{name}` on {store.ui_address()} belongs to another study. Set another `name` in params.yaml. "
+            f"If it is this study's, set the model's tag `study` to {study_id} in the MLflow UI."
+        )
+
+
+def add_version(name: str, model_uri: str, run_id: str, own_tags: dict[str, str]) -> str:
+    """Register a logged model, unless a version has the same `bundle` tag."""
+    tags(name)
+    twin = next((version for version in versions(name) if version.tags.get("bundle") == own_tags["bundle"]), None)
     model_id = model_uri.removeprefix("models:/")
-    return str((twin or client.create_model_version(name, model_uri, run_id, tags, model_id=model_id)).version)
-
-
-def crown(name: str, version: str) -> None:
-    before = aliases(name).get(CHAMPION)
-    if before not in (None, version):
-        store.connect().set_registered_model_alias(name, PREVIOUS, before)
-    store.connect().set_registered_model_alias(name, CHAMPION, version)
+    version = twin or store.connect().create_model_version(name, model_uri, run_id, own_tags, model_id=model_id)
+    return str(version.version)
 
 
 def record_decision(name: str, version: str, reason: str) -> None:
     store.connect().set_model_version_tag(name, version, "decision", reason)
-
-
-def roll_back(name: str) -> str:
-    """Swap @champion and @previous. Returns the champion's version."""
-    previous = aliases(name).get(PREVIOUS)
-    if previous is None:
-        raise UserError(f"`{name}` has had no other champion to go back to.")
-    promote_by_hand(name, previous, "Champion again, by `meddistill rollback`.")
-    return previous
-
-
-def promote_by_hand(name: str, version: str, reason: str) -> None:
-    pinned(f"models:/{name}/{version}")
-    crown(name, version)
-    record_decision(name, version, reason)
 
 
 def pinned(uri: str) -> str:
@@ -79,7 +81,9 @@ def pinned(uri: str) -> str:
     return f"models:/{name}/{number}"
 
 
-def open_model(uri: str) -> Predictor:
+@contextmanager
+def downloaded(uri: str) -> Iterator[Path]:
+    """The bundle's folder."""
     source = pinned(uri)
     from mlflow.artifacts import download_artifacts
 
@@ -87,4 +91,15 @@ def open_model(uri: str) -> Predictor:
         card = next(Path(download_artifacts(source, dst_path=scratch)).rglob(CARD), None)
         if card is None:
             raise UserError(f"{uri} holds no meddistill bundle.")
-        return Predictor(card.parent)
+        yield card.parent
+
+
+def open_model(uri: str) -> Predictor:
+    with downloaded(uri) as bundle:
+        return Predictor(bundle)
+
+
+def __getattr__(name: str) -> Any:
+    from meddistill.tracking import champion
+
+    return getattr(champion, name)

@@ -101,6 +101,17 @@ def find_run(run_id: str) -> Run | None:
         return None
 
 
+def find_in(experiment: str, run_id: str) -> Run | None:
+    """That run, or the copy of it, in this experiment."""
+    found = store.connect().get_experiment_by_name(experiment)
+    if not found or found.lifecycle_stage != "active":
+        return None
+    if (run := find_run(run_id)) and run.experiment == found.experiment_id:
+        return run
+    query = f"tags.copy_of = '{run_id}' and attributes.status = 'FINISHED'"
+    return next((Run(copy.info.run_id) for copy in store.connect().search_runs([found.experiment_id], query)), None)
+
+
 def mark_dead_runs() -> None:
     """A running process holds a lock on its run's file. A file that can be locked has lost its process."""
     for path in (store.folder() / "live").glob("*"):

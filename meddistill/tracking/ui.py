@@ -11,7 +11,7 @@ from meddistill.tracking.runs import mark_dead_runs
 
 VIEW = "comparison"
 COLUMNS = (
-    *("tags.`role`", "tags.`teacher`", "metrics.`val_{metric}`", "metrics.`test_accuracy`"),
+    *("tags.`role`", "tags.`teacher`", "metrics.`val_score`", "metrics.`val_{metric}`", "metrics.`test_accuracy`"),
     *("metrics.`test_balanced_accuracy`", "metrics.`parameters`", "metrics.`latency_ms`", "params.`temperature`"),
 )
 
@@ -21,9 +21,12 @@ def open_ui(experiment: str, metric: str, port: int, browse: bool) -> None:
     if (store.remote_uri() or "").startswith("http"):
         print(f"This study logs to {store.ui_address()}, which has its own UI.")
         return
-    found = store.exists() and store.connect().get_experiment_by_name(experiment)
-    if not found:
+    known = store.connect().search_experiments(filter_string="name != 'Default'") if store.exists() else []
+    if not known:
         raise UserError("nothing has been logged yet. Run `dvc repro` first.")
+    found = next((own for own in known if own.name == experiment), known[0])
+    if found.name != experiment:
+        print(f"`{experiment}` has not run yet, so this shows the earlier `{found.name}`.")
     mark_dead_runs()
     # The table hides metrics and tags by default. A saved view is the only way to open it with them.
     columns = dict.fromkeys(column.format(metric=metric) for column in COLUMNS)

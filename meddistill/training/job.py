@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,8 @@ import torch
 from meddistill.config.training import Augment, Privacy, Training
 from meddistill.data.dataset import Dataset
 from meddistill.errors import UserError
-from meddistill.evaluation.metrics import headline
+from meddistill.evaluation.calibration import predictions_on
+from meddistill.evaluation.predictions import Predictions
 from meddistill.files import digest
 from meddistill.fingerprint import fingerprint
 from meddistill.models.classifier import Architecture, Classifier
@@ -32,6 +34,8 @@ class Job:
     privacy: Privacy | None = None
     title: str = "Training"
     on_epoch: Callable[[dict[str, float]], None] = lambda row: None
+    on_spend: Callable[[dict[str, Any]], None] = lambda account: None
+    """Told of each private fit's budget."""
     checkpoints: Path | None = None
 
     @cached_property
@@ -73,13 +77,12 @@ class Job:
     def watch(self, model: Classifier, rows: np.ndarray, *configuration: object) -> Watch:
         """Judge `model` on `rows`. Checkpoints are shared only by fits with the same start and `configuration`."""
 
-        def validate() -> dict[str, float]:
-            scores = headline(self.logits(model, rows), self.data.labels[rows])
-            return {f"val_{name}": value for name, value in scores.items()}
+        def validate() -> Predictions:
+            return predictions_on(self.logits(model, rows), self.data, rows)
 
         code = [fingerprint(f"meddistill.training.{kind}") for kind in ("teacher", "student")]
         shared = (
-            self.data.hash,
+            self.data.content,
             self.data.class_weights,
             self.data.target,
             self.augment,
@@ -88,7 +91,7 @@ class Job:
         )
         start = sum(weight.detach().double().sum().item() for weight in model.parameters())
         folder = self.checkpoints and self.checkpoints / digest(*code, *shared, start, self.privacy, *configuration)
-        return Watch(self.title, validate, f"val_{self.metric}", self.on_epoch, folder)
+        return Watch(self.title, validate, self.metric, self.on_epoch, folder)
 
     @torch.no_grad()
     def logits(self, model: Classifier, rows: np.ndarray) -> np.ndarray:

@@ -10,9 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from meddistill.config.training import Training
 from meddistill.errors import UserError
+from meddistill.evaluation.predictions import Predictions
+from meddistill.evaluation.selection import clearly_better, validation_figures
 from meddistill.progress import progress
 from meddistill.training import checkpoint
 from meddistill.training.batches import Plan, load
@@ -40,15 +43,15 @@ class Watch:
     """How a fit is judged, reported and kept safe."""
 
     title: str
-    validate: Callable[[], dict[str, float]] = dict
-    """Gives `val_loss` and `metric`. If it gives nothing, the last epoch is the best."""
+    validate: Callable[[], Predictions] | None = None
+    """Without it, the last epoch is kept."""
     metric: str = ""
     on_epoch: Callable[[dict[str, float]], None] = lambda row: None
     checkpoints: Path | None = None
 
 
 def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
-    """Train, and leave the task with the weights of its best epoch."""
+    """Train, and leave the task with the weights of the kept epoch."""
     task, folder, settings = stepper.task, watch.checkpoints, course.settings
     state = (folder and checkpoint.restore(folder, task, stepper.optimizer)) or State([], {})
     first, saved_at = len(state.curves), time.monotonic()
@@ -58,7 +61,7 @@ def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
         watch.on_epoch(row)
 
     def finished() -> bool:
-        since_best = len(state.curves) - 1 - best_epoch(state.curves, watch.metric, settings)
+        since_best = len(state.curves) - 1 - best_epoch(state.curves, settings)
         return len(state.curves) == settings.epochs or since_best >= (settings.patience or math.inf)
 
     with (
@@ -67,30 +70,49 @@ def fit(stepper: Stepper, course: Course, watch: Watch) -> Curves:
     ):
         epochs = _epochs(stepper, course, first, 0, bar.update)
         while not finished():
-            row = next(epochs) | watch.validate()
+            row = next(epochs)
+            if watch.validate:
+                row |= _validation_row(watch.validate(), watch.metric)
             if not all(map(math.isfinite, row.values())):
                 raise UserError(f"{watch.title} diverged in epoch {len(state.curves) + 1}. Lower its `lr`.")
             state.curves.append(row)
-            if best_epoch(state.curves, watch.metric, settings) == len(state.curves) - 1:
+            if best_epoch(state.curves, settings) == len(state.curves) - 1:
                 state.best = checkpoint.snapshot(task)
             if folder and (finished() or time.monotonic() - saved_at > CHECKPOINT_EVERY_S):
                 checkpoint.save(folder, task, stepper.optimizer, state)
                 saved_at = time.monotonic()
-            bar.set_postfix({name: row[name] for name in row if name == watch.metric}, refresh=False)
+            bar.set_postfix({name: row[name] for name in row if name == f"val_{watch.metric}"}, refresh=False)
             watch.on_epoch(row)
-    task.load_state_dict(state.best)
+    if not _anneals(settings):
+        task.load_state_dict(state.best)
+    elif best_epoch(state.curves, settings) < len(state.curves) - 1:
+        revert_if_clearly_better(task, state.best, watch)
     return state.curves
 
 
-def standing(row: dict[str, float], metric: str) -> tuple[float, float]:
-    return row.get(metric, 0), -row.get("val_loss", 0)
-
-
-def best_epoch(curves: Curves, metric: str, settings: Training) -> int:
-    """The later wins a tie."""
+def best_epoch(curves: Curves, settings: Training) -> int:
+    """By validation score. The later wins a tie."""
     # While a cosine schedule's steps are still large, a high score on a small validation set is mostly luck.
-    first = (settings.epochs - 1) // 2 if settings.schedule == "cosine" and not settings.patience else 0
-    return max(range(len(curves)), key=lambda n: (n >= first, standing(curves[n], metric), n), default=0)
+    first = (settings.epochs - 1) // 2 if _anneals(settings) else 0
+    return max(range(len(curves)), key=lambda n: (n >= first, curves[n].get("val_score", 0), n), default=0)
+
+
+def revert_if_clearly_better(module: nn.Module, earlier: dict[str, Tensor], watch: Watch) -> None:
+    """Go back to the `earlier` weights only if validation can tell that they are better."""
+    assert watch.validate
+    latest, holder = checkpoint.snapshot(module), watch.validate()
+    module.load_state_dict(earlier)
+    if not clearly_better(watch.validate(), holder, watch.metric):
+        module.load_state_dict(latest)
+
+
+def _anneals(settings: Training) -> bool:
+    """Such a fit ends with small steps, so its last epoch is the best as a rule."""
+    return settings.schedule == "cosine" and not settings.patience
+
+
+def _validation_row(predictions: Predictions, metric: str) -> dict[str, float]:
+    return {f"val_{name}": value for name, value in validation_figures(predictions, metric).items()}
 
 
 def _epochs(

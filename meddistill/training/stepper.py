@@ -10,6 +10,7 @@ from meddistill.config.training import Training
 from meddistill.training.batches import Batch
 from meddistill.training.hardware import autocast, place
 from meddistill.training.muon import Muon
+from meddistill.training.tasks import total_loss
 
 
 class Stepper:
@@ -35,8 +36,8 @@ class Stepper:
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         with autocast():
-            losses = {name: loss.mean() for name, loss in self.forward(batch).items()}
-        torch.stack(list(losses.values())).sum().backward()
+            losses = self.forward(batch)
+        total_loss(self.task, losses).mean().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return {name: loss.detach() for name, loss in losses.items()}
+        return {name: loss.detach().mean() for name, loss in losses.items()}

@@ -1,22 +1,23 @@
-"""Searching a student's params with Optuna: a full grid, or TPE for a given number of trials."""
+"""Searching the params of a student or its control with Optuna: a full grid, or TPE for a given number of trials."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import optuna
 
-from meddistill.config.training import Range, Student, Sweep
+from meddistill.config.training import Control, Range, Student, Sweep
 from meddistill.training.trained import Trained
 
 Report = Callable[[dict[str, float]], None]
+Settings = TypeVar("Settings", bound=Control)
 Pruned = optuna.TrialPruned
 TRIALS_BEFORE_PRUNING = 3
 
 
 def search(
-    student: Student, sweep: Sweep, metric: str, seed: int, train: Callable[[int, Student, Report], Trained]
-) -> tuple[Trained, Student, list[dict[str, Any]]]:
-    """The best model, its settings, and a row for each trial.
+    student: Settings, sweep: Sweep, seed: int, train: Callable[[int, Settings, Report], Trained]
+) -> tuple[Trained, Settings, list[dict[str, Any]]]:
+    """The model with the best validation score, its settings, and a row for each trial.
 
     `train(number, settings, report)` calls `report` after each epoch, which raises Pruned to end a poor trial.
     """
@@ -29,7 +30,7 @@ def search(
         pruner=median if sweep.prune else optuna.pruners.NopPruner(),
     )
     fixed = sweep.grid()
-    best: tuple[tuple[float, float], Trained, Student, int] | None = None
+    best: tuple[float, Trained, Settings, int] | None = None
     trials = []
     for number in range(sweep.trials or len(fixed)):
         trial = study.ask()
@@ -37,7 +38,7 @@ def search(
         settings, scores = student.trial(values), list[float]()
 
         def report(row: dict[str, float], trial: optuna.Trial = trial, scores: list[float] = scores) -> None:
-            scores.append(row[f"val_{metric}"])
+            scores.append(row["val_score"])
             trial.report(scores[-1], len(scores))
             if len(scores) < student.epochs and trial.should_prune():
                 raise Pruned
@@ -48,11 +49,11 @@ def search(
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
             trials.append({"values": values, "score": max(scores), "pruned": True})
             continue
-        rank = (trained.record["val"][metric], -trained.record["val"]["loss"])
-        study.tell(trial, rank[0])
-        trials.append({"values": values, "score": rank[0], "pruned": False})
-        if best is None or rank > best[0]:
-            best = (rank, trained, settings, number)
+        score = trained.record["val"]["score"]
+        study.tell(trial, score)
+        trials.append({"values": values, "score": score, "pruned": False})
+        if best is None or score > best[0]:
+            best = (score, trained, settings, number)
     assert best is not None, "the first trials are never pruned"
     return best[1], best[2], [row | {"chosen": number == best[3]} for number, row in enumerate(trials)]
 

@@ -1,11 +1,14 @@
-"""Tasks turn a batch into named losses. They are all that differs between kinds of training."""
+"""Tasks turn a batch into named losses. They are all that differs between kinds of training.
+
+A loss is returned unweighted, so that its curve means the same in every run. `loss_weights` says how they add up.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from meddistill.config.training import Student
-from meddistill.data.dataset import UNLABELLED, Dataset
+from meddistill.config.training import Control, Student
+from meddistill.data.dataset import Dataset
 from meddistill.models.classifier import Classifier
 from meddistill.training.bank import Bank, at_most
 from meddistill.training.batches import Batch
@@ -22,6 +25,7 @@ class Supervised(nn.Module):
     def __init__(self, model: Classifier, data: Dataset, labels: np.ndarray | None = None) -> None:
         super().__init__()
         self.model = model
+        self.loss_weights = {"labels": 1.0}
         self.register_buffer("labels", torch.tensor(data.labels if labels is None else labels), persistent=False)
         self.register_buffer("class_weights", torch.tensor(data.class_weights), persistent=False)
 
@@ -39,7 +43,7 @@ class Adversarial(Supervised):
 
     def __init__(self, model: Classifier, data: Dataset, labels: np.ndarray, weight: float) -> None:
         super().__init__(model, data, labels)
-        self.weight = weight
+        self.loss_weights["domain"] = weight
         self.register_buffer("domains", torch.tensor(data.domains), persistent=False)
         self.discriminator = nn.Sequential(
             nn.Linear(model.width, 128), nn.ReLU(), nn.Linear(128, int(data.domains.max()) + 1)
@@ -50,39 +54,51 @@ class Adversarial(Supervised):
         guesses = self.discriminator(reverse_gradient(features))
         return {
             "labels": self.label_loss(logits, batch),
-            "domain": self.weight * label_loss(guesses, self.domains[batch.rows]),
+            "domain": label_loss(guesses, self.domains[batch.rows]),
         }
 
 
-class Distillation(Supervised):
+class SelfTraining(Supervised):
+    """Also learns from its own confident guesses on unlabelled images, if `pseudo_weight` is set."""
+
+    def __init__(self, model: Classifier, data: Dataset, settings: Control) -> None:
+        super().__init__(model, data)
+        self.threshold = settings.pseudo_threshold
+        if settings.pseudo_weight:
+            self.loss_weights["pseudo_labels"] = settings.pseudo_weight
+
+    def own_losses(self, logits: Tensor, batch: Batch) -> dict[str, Tensor]:
+        losses = {"labels": self.label_loss(logits, batch)}
+        if "pseudo_labels" in self.loss_weights:
+            losses["pseudo_labels"] = pseudo_loss(logits, self.labels[batch.rows], self.threshold)
+        return losses
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return self.own_losses(self.model(batch.pixels).logits, batch)
+
+
+class Distillation(SelfTraining):
     """Learns from a bank, so no teacher is in memory, let alone in training mode."""
 
-    labels_suffice = False
-    """Only unlabelled images learn from the teacher."""
-
     def __init__(self, model: Classifier, data: Dataset, bank: Bank, settings: Student) -> None:
-        super().__init__(model, data)
-        self.bank, self.settings = bank, settings
+        super().__init__(model, data, settings)
+        self.bank, self.temperature = bank, settings.temperature
+        self.loss_weights |= {"labels": settings.alpha, "teacher": 1 - settings.alpha}
+        self.loss_weights["features"] = settings.feature_weight
         self.projection = nn.Linear(model.width, bank.features.shape[-1]) if settings.feature_weight else None
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        settings = self.settings
         found = self.model.feature_map(batch.pixels)
         logits, cells = self.model.classify(found).logits, at_most(found, self.bank.finest)
         with autocast(enabled=False):
             teacher = self.bank(batch, cells.shape[-1])
-        losses = {
-            "labels": settings.alpha * self.label_loss(logits, batch),
-            "teacher": (1 - settings.alpha) * soft_loss(logits, teacher.logits, settings.temperature),
-        }
+        losses = self.own_losses(logits, batch) | {"teacher": soft_loss(logits, teacher.logits, self.temperature)}
         if self.projection:
-            projected = self.projection(cells.permute(0, 2, 3, 1))
-            losses["features"] = settings.feature_weight * feature_loss(projected, teacher.features)
-        if settings.pseudo_weight:
-            guessed = pseudo_loss(logits, self.labels[batch.rows], settings.pseudo_threshold)
-            losses["pseudo_labels"] = settings.pseudo_weight * guessed
-        if self.labels_suffice:
-            labelled = self.labels[batch.rows] != UNLABELLED
-            losses = {name: loss * ~labelled for name, loss in losses.items()}
-            losses["labels"] = self.label_loss(logits, batch)
+            losses["features"] = feature_loss(self.projection(cells.permute(0, 2, 3, 1)), teacher.features)
         return losses
+
+
+def total_loss(task: nn.Module, losses: dict[str, Tensor]) -> Tensor:
+    """A value for each image. A task without `loss_weights` weighs its losses alike."""
+    weights = getattr(task, "loss_weights", {})
+    return torch.stack([weights.get(name, 1) * loss for name, loss in losses.items()]).sum(0)

@@ -1,9 +1,9 @@
-"""Training on labels alone: teachers, and the controls that students are compared with."""
+"""Fine-tuning a teacher."""
 
 import numpy as np
 from torch import Tensor, nn
 
-from meddistill.config.training import Teacher, Training
+from meddistill.config.training import Teacher
 from meddistill.data.dataset import UNLABELLED
 from meddistill.training.job import Job
 from meddistill.training.loop import fit
@@ -40,16 +40,6 @@ def train_teacher(job: Job, settings: Teacher) -> Trained:
     watch = job.watch(model, judged, settings)
     curves = fit(Stepper(task, settings), job.course(rows, settings), watch)
     return conclude(job, model, curves, judged)
-
-
-def train_control(job: Job, settings: Training) -> Trained:
-    """With privacy on, a control reads no protected image, so it spends none of the budget."""
-    domains = [] if job.privacy else settings.domains
-    rows = job.data.labelled(job.open_rows(domains))
-    model = job.build(settings)
-    task, watch = Supervised(model, job.data), job.watch(model, job.data.scored("val"), settings)
-    curves = fit(Stepper(task, settings), job.course(job.mixed(rows, rows[:0]), settings), watch)
-    return conclude(job, model, curves)
 
 
 def _with_others(rows: np.ndarray, others: np.ndarray, seed: int) -> np.ndarray:

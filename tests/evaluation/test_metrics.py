@@ -1,20 +1,25 @@
-import shutil
+import time
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import answers
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
+from scipy.stats import binomtest, norm
 from sklearn import metrics as theirs
 
-from meddistill.config.training import SelectTeacher
-from meddistill.evaluation import metrics
-from meddistill.evaluation.bundling import try_int8
-from meddistill.evaluation.calibration import calibration_error, fit_temperature
-from meddistill.evaluation.promotion import judge
-from meddistill.evaluation.ranking import rank_teachers
-from meddistill.evaluation.scoring import run
-from meddistill.serving.bundle import Card
+from meddistill.config.data import Intensity, Preprocess
+from meddistill.data.dataset import Dataset, build_dataset
+from meddistill.evaluation.bundling import make_bundle
+from meddistill.evaluation.calibration import calibration_error, fit_calibration
+from meddistill.evaluation.intervals import interval
+from meddistill.evaluation.metrics import Tally, headline
+from meddistill.evaluation.predictions import Predictions
+from meddistill.evaluation.scorecard import scorecard
+from meddistill.evaluation.scoring import latency_ms
 from meddistill.serving.predictor import Predictor
 
 
@@ -25,7 +30,7 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
     logits = random.normal(size=(8, classes))[random.integers(8, size=len(labels))]  # With ties.
     called, shares = logits.argmax(1), softmax(logits, 1)
     matrices = theirs.multilabel_confusion_matrix(labels, called)
-    assert metrics.headline(logits, labels) == pytest.approx(
+    assert headline(Predictions(log_softmax(logits, 1), labels, np.arange(len(labels)) // 3)) == pytest.approx(
         {
             "accuracy": theirs.accuracy_score(labels, called),
             "balanced_accuracy": theirs.balanced_accuracy_score(labels, called),
@@ -39,44 +44,72 @@ def test_metrics_agree_with_scikit_learn(seed, classes):
 
 
 def test_ten_copies_of_each_image_do_not_narrow_the_interval():
-    labels = np.arange(100) % 2
-    logits = np.eye(2)[np.where(np.arange(100) < 80, labels, 1 - labels)]
-    draws = metrics.bootstrap(logits.repeat(10, 0), labels.repeat(10), np.arange(100).repeat(10))
-    assert metrics.interval(draws["accuracy"]) == pytest.approx([0.8 - 1.96 * 0.04, 0.8 + 1.96 * 0.04], abs=0.012)
+    once = answers(20, images=100)
+    copied = once[np.arange(100).repeat(10)]
+    wilson = binomtest(80, 100).proportion_ci(method="wilson")
+    for predictions in (once, copied):
+        assert interval(Tally(predictions).overall("accuracy")) == pytest.approx(list(wilson), abs=0.012)
 
 
-def test_calibration_recovers_a_known_temperature():
-    random = np.random.default_rng(0)
-    honest = random.normal(0, 2, (5000, 3))
-    labels = (honest + random.gumbel(size=honest.shape)).argmax(1)
-    assert fit_temperature(3 * honest, labels) == pytest.approx(3, rel=0.08)
-    assert calibration_error(honest, labels) < 0.03 < calibration_error(3 * honest, labels)
+def test_a_faultless_test_side_of_six_patients_is_far_from_certain():
+    tally = Tally(answers(0, images=6)[np.arange(6).repeat(6)])
+    assert all(interval(tally.overall(metric))[0] < 0.9 for metric in tally.metrics())
 
 
-def test_ranking_counts_cancers_called_benign():
-    records = {
-        "accurate": {"val": {"accuracy": 0.9, "loss": 0.3}, "val_confusion": [[10, 0], [2, 8]], "parameters": 9},
-        "careful": {"val": {"accuracy": 0.8, "loss": 0.3}, "val_confusion": [[6, 4], [0, 10]], "parameters": 5},
-    }
-    several = SelectTeacher(criteria=["accuracy", "missed_cancers", "parameters"], benign_classes=["benign"])
-    ranking = rank_teachers(records, several, "accuracy", ["benign", "cancer"])
-    assert [(row["name"], row["missed_cancers"]) for row in ranking] == [("careful", 0), ("accurate", 2)]
-    assert rank_teachers(records, SelectTeacher(), "accuracy", ["benign", "cancer"])[0]["name"] == "accurate"
+@pytest.mark.parametrize("patients", [6, 14, 60])
+def test_intervals_hold_the_truth_about_95_times_in_100(patients):
+    # Each image's score is its class ± 1, plus noise of variance 1 that is mostly its patient's.
+    truth = {"accuracy": norm.cdf(1), "balanced_accuracy": norm.cdf(1), "auroc": norm.cdf(2**0.5)}
+    random, held = np.random.default_rng(patients), []
+    for _ in range(250):
+        groups = np.arange(patients).repeat(random.integers(1, 20, patients))
+        scores = 2 * (groups % 2) - 1 + 0.9 * random.normal(size=patients)[groups]
+        scores += 0.19**0.5 * random.normal(size=len(groups))
+        tally = Tally(Predictions(log_softmax(np.column_stack([-scores, scores]), 1), groups % 2, groups))
+        held.append([low <= truth[name] <= high for name in truth for low, high in [interval(tally.overall(name))]])
+    assert np.mean(held, 0).min() >= 0.93 and np.mean(held) < 0.99
 
 
-@pytest.mark.parametrize("max_drop", [0.05, -1])
-def test_int8_ships_only_within_its_limit_and_the_kept_file_is_scored(job, bundle, tmp_path, max_drop):
-    folder, val = shutil.copytree(bundle, tmp_path / "bundle"), job.data.scored("val")
-    logits, finding = try_int8(folder, job.data, run(Predictor(bundle).network, job.data, val)[0], "accuracy", max_drop)
-    smaller = (folder / "model.onnx").stat().st_size < (bundle / "model.onnx").stat().st_size / 3
-    assert finding["shipped"] == smaller == (Card.load(folder).precision == "int8") == (max_drop > 0)
-    assert np.array_equal(logits, run(Predictor(folder).network, job.data, val)[0])
+def test_calibration_undoes_a_temperature_and_the_cost_weights_of_training():
+    random, shares = np.random.default_rng(0), np.array([0.67, 0.3, 0.03])
+    labels = random.choice(3, 6000, p=shares)
+    balanced = 1.5 * (1.5 * np.eye(3)[labels] + random.normal(size=(6000, 3)))  # The classes' log likelihoods.
+    # A validation side with equal classes must give the same answer.
+    equal = np.concatenate([np.flatnonzero(labels == own)[:170] for own in range(3)])
+    for rows in (np.arange(3000), equal):
+        fitted = fit_calibration(3 * balanced[rows], labels[rows], shares, np.full(3, 1 / 3))
+        found = Predictions(fitted.log_probabilities(3 * balanced), labels, np.arange(6000))
+        assert fitted.temperature == pytest.approx(3, rel=0.15)
+        assert np.abs(found.probabilities - softmax(balanced + np.log(shares), 1)).mean() < 0.02
+        assert found.probabilities.mean(0) == pytest.approx(shares, abs=0.02) and calibration_error(found) < 0.03
 
 
-def test_only_a_candidate_that_is_no_worse_with_the_same_classes_is_promoted(bundle, manifest):
-    good, worse, other = (Predictor(bundle) for _ in range(3))
-    worse.card.preprocessing = worse.card.preprocessing.model_copy(update={"crop": 0.1})
-    other.card.classes = ["a", "b", "c"]
-    pairs = [(good, None), (good, good), (good, worse), (worse, good), (other, good)]
-    val = manifest[manifest["split"] == "val"]
-    assert [judge(*pair, val, "accuracy")[0] for pair in pairs] == [True, True, True, False, False]
+def test_a_bundle_gives_real_shares_and_its_costs_give_the_label(manifest, trained, tmp_path):
+    rare = manifest[(manifest["label"] == "healthy") | (manifest.groupby("group").cumcount() == 0)]
+    build_dataset(rare, tmp_path / "set", Preprocess(), Intensity())
+    data, blind = Dataset(tmp_path / "set"), deepcopy(trained.model)
+    blind.head.weight.data *= 1e-4
+    make_bundle(blind, "blind", data, tmp_path / "bundle")
+    found = list(Predictor(tmp_path / "bundle").predict(*rare["path"]))
+    assert np.mean([one.probabilities["healthy"] for one in found]) == pytest.approx(0.75, abs=0.05)
+    assert [one.label for one in found] == [
+        max(data.classes, key=lambda name: one.probabilities[name] * data.costs[data.classes.index(name)])
+        for one in found
+    ]
+
+
+def test_the_figure_by_patient_does_not_read_the_labels():
+    slices = answers(12)
+    assert "by_patient" not in scorecard(replace(slices, groups=np.arange(40) // 4), ["a", "b"], True)
+    # Four patients of ten slices. The first two have six wrong, and the others none.
+    card = scorecard(replace(slices, groups=np.arange(40) // 20 * 2 + slices.labels), ["a", "b"], True)
+    assert (card["overall"]["accuracy"], card["by_patient"]["accuracy"]) == (0.7, 0.5)
+    assert card["by_class"]["a"]["intervals"]["auroc"][0] < card["by_class"]["a"]["auroc"]
+
+
+def test_latency_does_not_count_the_time_that_other_work_takes():
+    def interrupted(pixels):
+        sum(range(100_000))
+        time.sleep(0.05)
+
+    assert 0.1 < latency_ms(interrupted, np.zeros(1), budget_s=0) < 25

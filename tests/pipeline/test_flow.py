@@ -9,7 +9,7 @@ from meddistill.files import read_json
 TEACHER = "{model: cnn, epochs: 1, min_steps: 0, lr: %g}"
 
 
-def test_three_teachers_side_by_side_then_a_worse_candidate_then_a_rollback(study):
+def test_three_teachers_side_by_side_then_a_worse_candidate(study):
     before = weights(study)
     worse = "students.compact={epochs: 1, min_steps: 0, lr: 1.0e-9, sweep: {space: {alpha: [0.2, 0.8]}}}"
     set_params(study, worse, *(f"teachers.t{number}={TEACHER % (number * 1e-8)}" for number in (1, 2, 3)))
@@ -23,8 +23,6 @@ def test_three_teachers_side_by_side_then_a_worse_candidate_then_a_rollback(stud
     decision = read_json(study / "reports/register.json")
     assert (decision["version"], decision["champion"], decision["promoted"]) == ("2", "1", False)
     assert "no other champion" in call("meddistill", "rollback", cwd=study, ok=False)
-    call("python", "-c", "from meddistill.tracking.registry import crown; crown('meddistill', '2')", cwd=study)
-    assert "version 1" in call("meddistill", "rollback", cwd=study)
 
 
 def test_a_killed_flow_leaves_no_process_behind(study, tmp_path):

@@ -41,6 +41,11 @@ def test_weights_that_cant_be_downloaded_stop_the_first_stage(table, tmp_path):
     assert "`resnet18.a1_in1k` can't be downloaded" in output and not (study / "models").exists()
 
 
+def test_a_missing_weights_file_stops_the_first_stage(table, tmp_path):
+    study = init(tmp_path / "study", table, "students.compact.pretrained=absent.safetensors")
+    assert "absent.safetensors is not" in call("dvc", "repro", cwd=study, ok=False) and not (study / "models").exists()
+
+
 def test_audit_writes_nothing_among_the_images_or_over_a_users_table(tmp_path):
     images = fill(tmp_path / "images", ["a", "b"], each=1)
     (tmp_path / "manifest.csv").write_text("path,label\n")

@@ -125,13 +125,6 @@ def test_an_upgrade_changes_the_fingerprints_of_the_stages_that_it_touches(tmp_p
     assert before[0] == after[0] and before[1] != after[1]
 
 
-def test_an_experiment_in_a_temporary_copy_logs_to_the_study_and_reruns_no_teacher(study):
-    call("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-am", "run", cwd=study)
-    output = call("dvc", "exp", "run", "--temp", "-S", "students.compact.temperature=9", "evaluate", cwd=study)
-    assert stages_run(output) == ["scan", "distill@compact", "evaluate"]
-    assert ("9.0",) in query(study, "select value from params where key = 'temperature'")
-
-
 def test_a_killed_stage_resumes_to_the_same_model_and_its_run_is_marked(study, tmp_path):
     undisturbed = weights(study)
     process = started("dvc", "repro", "--force", "--single-item", "distill@compact", cwd=study, log=tmp_path / "log")

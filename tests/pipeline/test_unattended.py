@@ -7,12 +7,15 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 from helpers import (
     ENV,
     call,
+    commit,
     free_port,
     init,
     query,
@@ -30,8 +33,20 @@ from meddistill.servers import running
 
 pytestmark = pytest.mark.slow
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounts and namespaces need root")
-STAGES = ["scan", "ingest", "preprocess", "train_teacher", "select_teacher", "soft_labels"]
-STAGES += ["distill", "train_control", "evaluate", "explain", "register"]
+# Each stage dies as it is about to finish a file with this in its path, having done part of its work.
+KILLED_AT = {
+    "scan": "files.json",
+    "ingest": "manifest.csv",
+    "preprocess": "rows.csv",
+    "train_teacher": "weights.safetensors",
+    "select_teacher": "ranking/best",
+    "soft_labels": "bank.json",
+    "distill": "curves.csv",
+    "train_control": "fresh",
+    "evaluate": "exported/controls",
+    "explain": "report.html",
+    "register": "register.json",
+}
 
 
 @contextmanager
@@ -79,28 +94,15 @@ def wipe_results(study):
     (study / "dvc.lock").unlink()
 
 
-def cpu_seconds(process):
-    with suppress(Exception):
-        return sum(process.cpu_times()[:2])
-    return 0
-
-
 def test_faults_in_every_stage_end_in_the_undisturbed_model(study, table, tmp_path):
     expected, shipped = weights(study), (study / "models/student/model.onnx").read_bytes()
     images = shutil.copytree(table.parent, tmp_path / "images")
     set_params(study, f"data={images}")
     wipe_results(study)
-    part_way = dict.fromkeys(["scan", "preprocess", "select_teacher"], 0.15) | {"register": 1.5}
     with champion_answering(study, table.parent / "cyst/p001_0.png", tmp_path / "serve.log"):
-        for stage in STAGES:
-            with background("dvc", "repro", cwd=study, log=tmp_path / "log") as run:
-                (victim,) = wait_for(lambda: stage_processes(study, stage))  # noqa: B023
-                if stage in ("train_teacher", "distill", "train_control"):
-                    wait_for(lambda: list(study.glob(".cache/checkpoints/*/*/*/*.safetensors")), every_s=0.01)
-                else:
-                    wait_for(lambda: cpu_seconds(victim) > part_way.get(stage, 3), every_s=0.01)  # noqa: B023
-                victim.kill()
-                assert run.wait() != 0, stage
+        for stage in KILLED_AT:
+            env = {"PYTHONPATH": str(Path(__file__).with_name("killer")), "KILL": f"{stage} {KILLED_AT[stage]}"}
+            assert f"Killed at {KILLED_AT[stage]}" in call("dvc", "repro", cwd=study, env=env, ok=False), stage
             if stage == "distill":
                 for path in study.glob(".cache/checkpoints/*/*/*/*.safetensors"):
                     path.write_bytes(path.read_bytes()[:-4] + b"oops")
@@ -167,6 +169,43 @@ def test_nights_on_a_real_prefect_server(study, table, tmp_path):
         wait_for(lambda: not stage_processes(study), 60)
 
 
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_schedule_that_is_restarted_during_a_run_goes_on(study, tmp_path, stop):
+    params, port = (study / "params.yaml").read_text(), free_port()
+    words = ["meddistill", "schedule", "--cron", "* * * * *", "--port", port]
+    api = httpx.Client(base_url=f"http://127.0.0.1:{port}/api", timeout=30)
+
+    def states():
+        return [run["state_type"] for run in api.post("/flow_runs/filter", json={}).json()]
+
+    set_params(study, "teachers.first.epochs=5000")
+    with background(*words, cwd=study, log=tmp_path / "first") as schedule:
+        wait_for(lambda: stage_processes(study, "train_teacher"), 300, 1)
+        wait_for(lambda: "CANCELLED" in states(), 120, 1)  # The run that would overlap.
+        family = psutil.Process(schedule.pid).children(recursive=True)
+        schedule.send_signal(stop)
+        schedule.wait(20)
+        assert not psutil.wait_procs(family, 15)[1]
+    (study / "params.yaml").write_text(params)
+    with background(*words, cwd=study, log=(log := tmp_path / "second")):
+        wait_for(lambda: "is being served" in log.read_text(), 200, 1)
+        wait_for(lambda: "COMPLETED" in states(), 300, 2)
+        assert "CRASHED" in states()
+
+
+def test_two_studies_of_one_name_keep_their_own_deployments(study, tmp_path):
+    studies, port = [study, shutil.copytree(study, tmp_path / "other")], free_port()
+    env = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api"}
+    with ExitStack() as stack:
+        for number, own in enumerate(studies):
+            words = ["meddistill", "schedule", "--cron", "0 2 1 1 *", "--port", port]
+            shared = [f"{key}={value}" for key, value in env.items() if number]
+            stack.enter_context(background("env", *shared, *words, cwd=own, log=(log := tmp_path / f"log{number}")))
+            wait_for(lambda: "is being served" in log.read_text(), 200, 1)
+        found = httpx.post(f"{env['PREFECT_API_URL']}/deployments/filter", json={}).json()
+    assert {one["parameters"]["root"] for one in found if not one["paused"]} == set(map(str, studies))
+
+
 def test_dask_gives_the_local_result_although_a_worker_is_killed(study, tmp_path):
     pytest.importorskip("prefect_dask")
     set_params(study, "students.compact.sweep.space.alpha=[0.2, 0.8]", "teachers.second={model: cnn, min_steps: 100}")
@@ -197,7 +236,7 @@ def test_dask_gives_the_local_result_although_a_worker_is_killed(study, tmp_path
 def test_a_study_restored_from_git_and_dvc_logs_to_a_remote_server_without_training(study, tmp_path):
     call("dvc", "remote", "add", "--default", "store", tmp_path / "remote", cwd=study)
     call("dvc", "push", cwd=study)
-    call("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-am", "run", cwd=study)
+    commit(study)
     call("git", "clone", "--quiet", study, clone := tmp_path / "clone")
     call("dvc", "pull", cwd=clone)
     port = free_port()

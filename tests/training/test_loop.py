@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 import timm
 import torch
-from helpers import source
+from helpers import answers, source
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from meddistill.config.training import Augment, Student, Teacher, Training
+from meddistill.config.training import Augment, Control, Student, Teacher, Training
 from meddistill.training.batches import Shuffled, load
 from meddistill.training.checkpoint import snapshot
-from meddistill.training.loop import best_epoch
+from meddistill.training.loop import Course, Watch, best_epoch, fit
 from meddistill.training.soft_labels import Tutor, fill_bank
-from meddistill.training.student import train_student
+from meddistill.training.stepper import Stepper
+from meddistill.training.student import train_control, train_student
 from meddistill.training.sweep import search
-from meddistill.training.teacher import train_control, train_teacher
+from meddistill.training.teacher import train_teacher
 
 SHORT = {"epochs": 3, "min_steps": 0}
 
@@ -39,7 +40,7 @@ def test_batch_norm_survives_an_awkward_count(job, images):
         def open_rows(self, domains):
             return super().open_rows(domains)[:images]
 
-    assert len(train_control(Few(job.data), Training(size=32, **SHORT)).curves) == 3
+    assert len(train_control(Few(job.data), Control(size=32, **SHORT)).curves) == 3
 
 
 def test_epochs_differ_and_workers_change_nothing(job):
@@ -67,8 +68,42 @@ def test_a_student_learns_from_the_bank_alone_and_leaves_the_teacher_be(job, tra
 
 @pytest.mark.parametrize(("settings", "kept"), [({}, 3), ({"schedule": "constant"}, 0), ({"patience": 9}, 0)])
 def test_a_lucky_early_epoch_is_kept_only_where_training_may_end_early(settings, kept):
-    curves = [{"score": score} for score in (0.9, 0.5, 0.7, 0.8, 0.6)]
-    assert best_epoch(curves, "score", Training(epochs=5, **settings)) == kept
+    curves = [{"val_score": score} for score in (0.9, 0.5, 0.7, 0.8, 0.6)]
+    assert best_epoch(curves, Training(epochs=5, **settings)) == kept
+
+
+@pytest.mark.parametrize(("errors", "kept"), [([0, 0, 0, 1], 4), ([0, 0, 0, 12], 3), ([0, 12, 12, 0], 4)])
+def test_the_last_epoch_gives_way_only_to_one_that_is_clearly_better(job, errors, kept):
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(1))
+            self.register_buffer("steps", torch.zeros((), dtype=int))
+
+        def forward(self, batch):
+            self.steps += 1
+            return {"labels": self.weight}
+
+    task, settings = Counting(), Training(epochs=4, min_steps=0)
+    course = Course(Shuffled(np.arange(1), settings, 0), None, settings, 0)
+    fit(Stepper(task, settings), course, Watch("", lambda: answers(errors[task.steps - 1]), "accuracy"))
+    assert task.steps == kept
+
+
+def test_a_control_has_its_students_tuning(job):
+    space = {"alpha": [0.1, 0.5], "lr": [0.01, 0.001]}
+    student = Student(finetune_epochs=2, pseudo_weight=0.5, sweep={"space": space, "trials": 3}, **SHORT)
+    assert student.control().sweep.grid() == [{"lr": 0.01}, {"lr": 0.001}]
+    assert Student(sweep={"space": {"alpha": [0.1, 0.5]}}).control() == Student().control()
+    curves = train_control(job, student.control()).curves
+    assert len(curves) == 3 + 2 and "train_loss_pseudo_labels" in curves[0]
+
+
+def test_the_logged_label_loss_means_the_same_for_a_student_and_its_control(job, trained):
+    student = Student(alpha=0.1, epochs=1, min_steps=0, lr=1e-9)
+    bank = fill_bank(job, [Tutor("teacher", trained.model, 1.0)], source())
+    own, control = train_student(job, student, bank), train_control(job, student.control())
+    assert own.curves[0]["train_loss_labels"] == pytest.approx(control.curves[0]["train_loss_labels"], rel=0.01)
 
 
 def test_a_probe_changes_only_its_head(job):
@@ -108,7 +143,7 @@ class Stop(Exception):
 @pytest.mark.parametrize("fault", ["none", "damaged", "other settings"])
 def test_a_resumed_fit_gives_the_same_model(job, tmp_path, monkeypatch, capsys, fault):
     monkeypatch.setattr("meddistill.training.loop.CHECKPOINT_EVERY_S", 0)
-    settings, seen = Training(model="cnn", **SHORT), []
+    settings, seen = Control(model="cnn", **SHORT), []
 
     def stop_after_two(row):
         seen.append(row)
@@ -129,7 +164,7 @@ def test_a_resumed_fit_gives_the_same_model(job, tmp_path, monkeypatch, capsys, 
 
 def test_two_processes_match_one(job):
     # CCT has neither BatchNorm nor dropout, so only rounding can differ.
-    settings = Training(model="cct", size=32, optimizer="adamw", lr=3e-4, **SHORT)
+    settings = Control(model="cct", size=32, optimizer="adamw", lr=3e-4, **SHORT)
     one, two = (train_control(job, settings.model_copy(update={"processes": count})) for count in (1, 2))
     start, one, two = (
         torch.nn.utils.parameters_to_vector([w.contiguous().cpu() for w in model.parameters()])
@@ -151,11 +186,10 @@ def test_a_sweep_keeps_its_best_trial_and_prunes_a_hopeless_one(job, trained, sw
     trained, settings, trials = search(
         student,
         student.sweep,
-        job.metric,
         0,
         lambda _, own, report: train_student(replace(job, on_epoch=report), own, bank),
     )
     (chosen,) = (trial for trial in trials if trial["chosen"])
-    assert trained.record["val"][job.metric] == chosen["score"] == max(trial["score"] for trial in trials)
+    assert trained.record["val"]["score"] == chosen["score"] == max(trial["score"] for trial in trials)
     assert settings.lr == chosen["values"]["lr"]
     assert [trial["pruned"] for trial in trials] == [trial["values"]["lr"] == 1e-9 for trial in trials]

@@ -12,7 +12,8 @@ from meddistill.training.aggregation import teacher_weights
 from meddistill.training.bank import Bank
 from meddistill.training.batches import Batch
 from meddistill.training.muon import orthogonalize
-from meddistill.training.tasks import Distillation
+from meddistill.training.privacy import LabelsFirst
+from meddistill.training.tasks import Distillation, total_loss
 
 
 @pytest.mark.parametrize("classes", [2, 9])
@@ -37,9 +38,9 @@ def test_distillation_with_and_without_a_label(job):
     task.labels, task.class_weights = torch.tensor([1, -1]), torch.tensor([1.0, 2.0, 1.0])
     soft = 0.7 * 4 * (0.5 * log(1.5) + 0.5 * log(0.75))
     batch = Batch(None, None, torch.arange(2), torch.zeros(2, dtype=int))
-    assert sum(task(batch).values()).tolist() == pytest.approx([0.3 * 2 * log(3) + soft, soft], rel=1e-5)
-    task.labels_suffice = True
-    assert sum(task(batch).values()).tolist() == pytest.approx([2 * log(3), soft], rel=1e-5)
+    assert total_loss(task, task(batch)).tolist() == pytest.approx([0.3 * 2 * log(3) + soft, soft], rel=1e-5)
+    task.__class__ = LabelsFirst
+    assert total_loss(task, task(batch)).tolist() == pytest.approx([2 * log(3), soft], rel=1e-5)
 
 
 def test_feature_loss():

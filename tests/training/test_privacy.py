@@ -6,14 +6,17 @@ import pytest
 import torch
 from helpers import source
 
+from meddistill.config.data import Intensity, Preprocess
 from meddistill.config.params import PRIVATE_STUDENTS
-from meddistill.config.training import Privacy, Student, Teacher, Training
+from meddistill.config.training import Control, Privacy, Student, Teacher, Training
+from meddistill.data.dataset import Dataset, build_dataset
+from meddistill.errors import UserError
 from meddistill.training.batches import Step, load
-from meddistill.training.privacy import NOBODY, Poisson, PrivateStepper
+from meddistill.training.privacy import NOBODY, Poisson, PrivateStepper, noise_for
 from meddistill.training.soft_labels import Tutor, fill_bank
-from meddistill.training.student import train_student
+from meddistill.training.student import train_control, train_student
 from meddistill.training.tasks import Supervised
-from meddistill.training.teacher import train_control, train_teacher
+from meddistill.training.teacher import train_teacher
 
 CLIP = 0.01
 
@@ -42,6 +45,47 @@ def test_one_patients_effect_is_bounded_however_many_slices(private, name):
         assert 0.9 * CLIP < (summed_gradient(private, others + slices, name) - without).norm() <= 1.001 * CLIP
 
 
+@pytest.mark.parametrize("name", PRIVATE_STUDENTS)
+def test_every_layer_gets_autograds_gradient_and_a_step_follows_it(private, name):
+    data = private.data
+    rows = np.unique(data.groups, return_index=True)[1][:4]
+    (batch,) = load(private.views, [Step(rows, np.zeros(4, int))])
+    task, plain = (Supervised(private.build(Training(model=name), group_norm=True), data) for _ in range(2))
+    task.model.dropout.p = plain.model.dropout.p = 0
+    plain(batch)["labels"].mean().backward()
+
+    plan = Poisson(data.select("train"), data.groups, 4, 1)
+    PrivateStepper(task, Training(weight_decay=0), data.groups, 1e9, 0.0, plan)(batch, 1e-3)
+    for (layer, after), before in zip(task.named_parameters(), plain.parameters(), strict=True):
+        assert (after.grad - before.grad).norm() < 0.01 * before.grad.norm(), layer
+        # Adam's first step is the gradient's sign.
+        assert torch.cosine_similarity((before - after).flatten(), before.grad.sign().flatten(), 0) > 0.95, layer
+
+
+def test_the_smallest_epsilon_is_reached_and_an_impossible_budget_is_refused():
+    assert 30 < noise_for(Privacy(epsilon=0.1), 0.1, 100) < 40
+    with pytest.raises(UserError, match="Raise one of them"):
+        noise_for(Privacy(epsilon=0.1, delta=1e-200), 0.1, 100)
+
+
+def test_nothing_published_about_the_data_depends_on_a_protected_label(manifest, tmp_path):
+    def published(rows):
+        build_dataset(rows, tmp_path, Preprocess(), Intensity(), "north", private=True)
+        data = Dataset(tmp_path)
+        return data.hash, data.costs, data.class_shares.tolist(), data.trained_shares.tolist()
+
+    one = manifest.query("domain == 'north' and split == 'train' and label == 'cyst'").index[0]
+    assert published(manifest) == published(
+        manifest.assign(label=manifest["label"].mask(manifest.index == one, "nodule"))
+    )
+    assert published(manifest) == published(manifest.drop(one))
+
+
+def test_a_dicom_study_is_not_called_a_patient(manifest, tmp_path):
+    build_dataset(manifest.assign(patient="", kind="DICOM MR"), tmp_path, Preprocess(), Intensity(), "north", True)
+    assert Dataset(tmp_path).unit == "DICOM study"
+
+
 def test_an_empty_draw_gives_pure_noise_that_the_seed_does_not_repeat(private):
     assert summed_gradient(private, [NOBODY]).norm() == 0
     first, second = (summed_gradient(private, [NOBODY], noise=2.0) for _ in range(2))
@@ -64,6 +108,8 @@ def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
         lambda self, batch: steps.append(self.optimizer.noise_multiplier) or update(self, batch),
     )
     bank = fill_bank(private, [Tutor("", trained.model, 1.0)], source())
+    announced = []
+    private = replace(private, on_spend=lambda spent: announced.append((len(steps), spent)))
     student = train_student(private, Student(epochs=1, min_steps=0, finetune_epochs=1, pseudo_weight=1), bank)
 
     # Rényi accounting of the sampled Gaussian at whole orders (Mironov et al. 2019), converted as in Balle et al. 2020.
@@ -77,6 +123,7 @@ def test_epsilon_follows_from_the_steps_that_ran(private, trained, monkeypatch):
         return (len(steps) * log(sum(terms)) - log(1e-5) - log(order)) / (order - 1) + log(1 - 1 / order)
 
     stated = student.record["privacy"]
+    assert announced == [(0, stated)] and "split" in stated["given"]
     assert stated["steps"] == len(steps) and stated["epsilon"] <= 4
     assert stated["epsilon"] == pytest.approx(min(map(epsilon, range(2, 20))), rel=0.03)
     assert not any(key.startswith("train_loss") for key in student.curves[-1])
@@ -87,7 +134,7 @@ def test_nothing_outside_the_budget_depends_on_protected_images(private, monkeyp
     def outcomes():
         teacher = train_teacher(private, Teacher(model="compact", epochs=1, min_steps=0, adversarial_weight=0.1))
         bank = fill_bank(private, [Tutor("", teacher.model, 1.0)] * 2, settings)
-        control, rows = train_control(private, Training(epochs=1, min_steps=0)), private.open_rows([])
+        control, rows = train_control(private, Control(epochs=1, min_steps=0)), private.open_rows([])
         return teacher.model.head.weight, control.model.head.weight, bank.logits[rows], bank.features[rows]
 
     monkeypatch.setattr("meddistill.training.aggregation.FITTING", Training(epochs=1, min_steps=20))

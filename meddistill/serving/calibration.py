@@ -11,7 +11,7 @@ class Calibration(BaseModel):
     bias: list[float] | None = None
 
     def log_probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return log_softmax(logits.astype(np.float64) / self.temperature + (self.bias or 0))
+        return log_softmax(logits / self.temperature + np.array(self.bias or 0.0))
 
 
 def decide(log_probabilities: np.ndarray, costs: list[float] | None) -> np.ndarray:

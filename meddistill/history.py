@@ -7,6 +7,8 @@ from typing import Any
 from meddistill import study
 from meddistill.files import read_json, write_json, write_text
 
+STUDY_ID = "study"
+
 
 def folder() -> Path:
     path = study.home() / study.HISTORY
@@ -15,11 +17,11 @@ def folder() -> Path:
     return path
 
 
-def study_id() -> str:
-    """Tells studies apart on a shared server. A restored study finds it in its outputs."""
-    path = folder() / "study"
+def study_id(history: Path | None = None, splits: Path = study.SPLITS) -> str:
+    """Random, and known only within the study. A restored study finds it beside its copy of the split."""
+    path, copy = (history or folder()) / STUDY_ID, splits / STUDY_ID
     if not path.exists():
-        write_text(path, study.STUDY_ID.read_text() if study.STUDY_ID.exists() else uuid.uuid4().hex)
+        write_text(path, copy.read_text() if copy.exists() else uuid.uuid4().hex)
     return path.read_text()
 
 

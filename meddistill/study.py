@@ -8,7 +8,6 @@ SCAN = Path("data/scan")
 LISTING = SCAN / "files.json"
 MANIFEST = Path("data/manifest.csv")
 SPLITS = Path("data/splits")
-STUDY_ID = SPLITS / "study"
 DATASET = Path("data/dataset")
 BANKS = Path("data/banks")
 MODELS = Path("models")

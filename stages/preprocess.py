@@ -2,7 +2,7 @@
 
 from meddistill.stages import run_stage
 
-from meddistill import study
+from meddistill import history, study
 from meddistill.config.params import Params
 from meddistill.data.dataset import build_dataset, check_protected
 from meddistill.data.ledger import CURRENT
@@ -22,6 +22,7 @@ def main(params: Params) -> None:
         private,
         params.seed,
         split_id=(study.SPLITS / CURRENT).read_text(),
+        salt=history.study_id(),
     )
 
 

@@ -25,7 +25,6 @@ USUAL_SIZE = 224
 
 def main(params: Params) -> None:
     migration.migrate()
-    history.study_id()
     home = study.home()
     listing = scan(params.data, params.ingest, home / "data", home / study.CACHE, base=home)
     check_suitable(params, listing)

@@ -42,6 +42,7 @@ class Dataset:
         self.content: str = facts["content"]
         """A hash of everything, which stays in the study."""
         self.split_id: str = facts["split"]
+        self.published_split_id: str = facts["published_split"]
         self.labels: np.ndarray = pd.Index(self.classes).get_indexer(pd.Index(self.rows["label"]))
         self.groups: np.ndarray = pd.factorize(self.rows["group"])[0]
         self.domains: np.ndarray = pd.factorize(self.rows["domain"], sort=True)[0]
@@ -70,8 +71,12 @@ def build_dataset(
     private: bool = False,
     seed: int = 0,
     split_id: str = "",
+    salt: str = "",
 ) -> None:
-    """Write or update the set in `folder`. With `private`, nothing is measured on the target's images."""
+    """Write or update the set in `folder`. With `private`, nothing is measured on the target's images.
+
+    The hashes that get published are then salted: the sides of all images depend on the protected labels.
+    """
     rows = manifest[manifest["split"].isin(SPLITS)].sort_values(["key", "label"], kind="stable", ignore_index=True)
     classes = sorted(set(rows["label"]) - {""})
     focus = rows["domain"] == target if target else pd.Series(True, rows.index)
@@ -111,9 +116,12 @@ def build_dataset(
         "patients_known": bool((rows.loc[focus, "patient"] != "").all()),
         "unit": _unit(rows[focus]),
         "rules": rules.model_dump(),
-        "hash": digest(*public["key"], *public["label"], *public["domain"], *public["split"], rules),
+        "hash": digest(
+            salt if private else "", *public["key"], *public["label"], *public["domain"], *public["split"], rules
+        ),
         "content": digest(file_digest(folder / "rows.csv"), rules),
         "split": split_id,
+        "published_split": digest(salt, split_id) if private else split_id,
     }
     write_json(folder / "dataset.json", facts)
 

@@ -20,6 +20,7 @@ from meddistill.config.ingest import Ingest
 from meddistill.data.listing import SPLITS
 from meddistill.errors import UserError
 from meddistill.files import DIGEST_LENGTH, digest, read_json, write_json, write_text
+from meddistill.history import STUDY_ID, study_id
 
 CURRENT = "id"
 """The file, in the copy, that names today's split."""
@@ -68,7 +69,7 @@ class Memory:
 class Ledger:
     def __init__(self, folder: Path, copy: Path) -> None:
         self._file, self._copy = folder / "splits.json", copy
-        self._secret = _secret(folder / "secret")
+        self._secret, self.study_id = _secret(folder / "secret"), study_id(folder, copy)
         try:
             contents = _Contents.model_validate_json(self._file.read_bytes()) if self._file.exists() else _Contents()
         except ValueError as error:
@@ -127,8 +128,7 @@ class Ledger:
         for name, own in self.splits.items():
             write_json(self._copy / f"{name}.json", own.model_dump(exclude={"unmatched"}))
         write_text(self._copy / CURRENT, split.id)
-        if (study := self._file.with_name("study")).exists():
-            write_text(self._copy / study.name, study.read_text())
+        write_text(self._copy / STUDY_ID, self.study_id)
 
     def mark_used(self, split_id: str, sides: Mapping[str, str]) -> None:
         """From now on these images can't change sides."""
@@ -141,9 +141,13 @@ class Ledger:
     def trained_on(self, split_id: str, keys: Iterable[str]) -> set[str] | None:
         """Those of `keys` that a model of this split may have trained on. None if the split is unknown.
 
-        A bundle of format 1 names no split, so every split of that time counts.
+        A private bundle salts its split's id. One of format 1 names no split, so every split of that time counts.
         """
-        splits = [own for own in self.splits.values() if (own.id == split_id if split_id else own.from_format_1)]
+        splits = [
+            own
+            for own in self.splits.values()
+            if (split_id in (own.id, digest(self.study_id, own.id)) if split_id else own.from_format_1)
+        ]
         if not splits:
             return None
         return {
@@ -222,9 +226,7 @@ class Ledger:
 @contextmanager
 def open_ledger(folder: Path, copy: Path) -> Iterator[Ledger]:
     """One process at a time has it open."""
-    folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "splits.lock"):
-        write_text(folder / ".gitignore", "*\n")
         yield Ledger(folder, copy)
 
 

@@ -40,7 +40,7 @@ def make_bundle(
         calibration=calibration,
         costs=data.costs,
         data_hash=data.hash,
-        split=data.split_id,
+        split=data.published_split_id,
         **facts,
     ).save(folder)
     return predictions_on(logits, data, val, calibration)

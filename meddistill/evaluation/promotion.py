@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 
 from meddistill.config.params import Params
+from meddistill.config.training import Privacy
 from meddistill.data.store import decode
 from meddistill.evaluation.metrics import headline
 from meddistill.evaluation.predictions import Predictions
 from meddistill.evaluation.selection import clearly_better
 from meddistill.serving.predictor import Predictor
-
-# A bundle states the epsilon that was reached, which lies up to this far below the one that was asked for.
-EPSILON_TOLERANCE = 0.01
 
 
 class Verdict(NamedTuple):
@@ -35,7 +33,7 @@ def judge(
             "The classes differ from the champion's, so its users would get answers that they don't expect. "
             "Give the study another `name`, or run `meddistill promote`.",
         )
-    if candidate.card.privacy and _less_private(champion.card.privacy, candidate.card.privacy):
+    if params.privacy and _less_private(champion.card.privacy, candidate.card.privacy or {}, params.privacy):
         return Verdict(True, "The study asks for more privacy than the champion has.")
     by_hand = "so the two can't be compared. To replace it anyway, run `meddistill promote`."
     if trained_on is None:
@@ -58,12 +56,12 @@ def judge(
     )
 
 
-def _less_private(champion: Mapping[str, Any] | None, candidate: Mapping[str, Any]) -> bool:
+def _less_private(champion: Mapping[str, Any] | None, candidate: Mapping[str, Any], asked: Privacy) -> bool:
     return (
         champion is None
-        or champion["epsilon"] > candidate["epsilon"] + EPSILON_TOLERANCE
-        or champion["delta"] > candidate["delta"]
-        or any(champion[key] != candidate[key] for key in ("protected", "unit"))
+        or champion["epsilon"] > asked.epsilon
+        or champion["delta"] > asked.delta
+        or champion["protected"] != candidate.get("protected")
     )
 
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from meddistill.errors import UserError
+from meddistill.files import digest
 from meddistill.serving.bundle import CARD
 from meddistill.serving.predictor import Predictor
 from meddistill.tracking import store
@@ -43,14 +44,14 @@ def set_tag(name: str, key: str, value: str) -> None:
 
 def claim(name: str, study_id: str, has_run: bool) -> None:
     """On a shared server, a name belongs to the first study that uses it."""
-    owner = tags(name).get("study")
+    owner, mark = tags(name).get("study"), digest(study_id)
     # Format 1 left no owner. A study that has never run is not the one that registered those versions.
     if owner is None and (has_run or not versions(name)):
-        set_tag(name, "study", study_id)
-    elif owner != study_id:
+        set_tag(name, "study", mark)
+    elif owner != mark:
         raise UserError(
             f"the model `{name}` on {store.ui_address()} belongs to another study. Set another `name` in params.yaml. "
-            f"If it is this study's, set the model's tag `study` to {study_id} in the MLflow UI."
+            f"If it is this study's, set the model's tag `study` to {mark} in the MLflow UI."
         )
 
 

@@ -80,15 +80,11 @@ def test_promotion(bundle, manifest):
     worse.card.preprocessing = tight.card.preprocessing = worse.card.preprocessing.model_copy(update={"crop": 0.1})
     other.card.classes = ["a", "b", "c"]
     loose.card.privacy, tight.card.privacy = SPENT, SPENT | {"epsilon": 1.0}
-    pairs = [(good, good), (good, worse), (worse, good), (other, good), (tight, good), (tight, loose)]
-    assert [judge(*pair, manifest, set(), Params()).promoted for pair in pairs] == [
-        True,
-        True,
-        False,
-        False,
-        True,
-        True,
-    ]
+    pairs = [(good, good), (good, worse), (worse, good), (other, good)]
+    assert [judge(*pair, manifest, set(), Params()).promoted for pair in pairs] == [True, True, False, False]
+    for champion, epsilon, promoted in [(good, 1, True), (loose, 1, True), (loose, 8, False)]:
+        asked = Params(target_domain="north", privacy={"epsilon": epsilon})
+        assert judge(tight, champion, manifest, set(), asked).promoted == promoted
 
 
 def test_promotion_leaves_out_the_patients_that_the_champion_trained_on(bundle, manifest):

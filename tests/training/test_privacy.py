@@ -81,6 +81,14 @@ def test_nothing_published_about_the_data_depends_on_a_protected_label(manifest,
     assert published(manifest) == published(manifest.drop(one))
 
 
+def test_published_hashes_cant_be_recomputed_without_the_study(manifest, tmp_path):
+    found = set()
+    for salt in "ab":
+        build_dataset(manifest, tmp_path, Preprocess(), Intensity(), "north", True, split_id="id", salt=salt)
+        found |= {Dataset(tmp_path).hash, Dataset(tmp_path).published_split_id}
+    assert len(found - {"id"}) == 4
+
+
 def test_a_dicom_study_is_not_called_a_patient(manifest, tmp_path):
     build_dataset(manifest.assign(patient="", kind="DICOM MR"), tmp_path, Preprocess(), Intensity(), "north", True)
     assert Dataset(tmp_path).unit == "DICOM study"

@@ -1,6 +1,6 @@
 """From a listing to a checked manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -27,6 +27,8 @@ class Ingested:
     unreadable: dict[str, str]
     problems: list[str]
     """Why the data can't be trained on. Empty if it can."""
+    findings: list[str] = field(default_factory=list)
+    """What reading the files showed, in sentences for the audit."""
 
     def raise_problems(self, page: Path) -> None:
         if self.problems:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any
 from meddistill.errors import UserError
 
 DIGEST_LENGTH = 20
+# How many columns mark a table as ours. Later versions add columns after these.
+TELLING_COLUMNS = 10
 
 
 @contextmanager
@@ -30,15 +33,28 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def check_replaceable(table: Path, header: str) -> None:
     """A file that does not start like the table that we would write there is the user's own."""
+    start = ",".join(header.split(",")[:TELLING_COLUMNS]).encode()
     if table.is_file():
         with table.open("rb") as file:
-            if not header.encode().startswith(file.read(len(header))):
+            if not start.startswith(file.read(len(start))):
                 raise UserError(f"{table} exists and is not an earlier result. Give --out another name.")
+
+
+def as_text(name: str) -> str:
+    r"""A file name as text that any table or page can hold: a byte that isn't UTF-8 is spelt like `\xe9`."""
+    return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def as_path(text: str) -> Path:
+    """The file that `as_text` named."""
+    if "\\x" in text and not os.path.lexists(text):
+        text = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: os.fsdecode(bytes.fromhex(byte[1])), text)
+    return Path(text)
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: Any) -> None:

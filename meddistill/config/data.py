@@ -1,8 +1,8 @@
 """The sections that turn source files into pixels."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from meddistill.config.section import Section, Side
 
@@ -22,6 +22,22 @@ class Intensity(Section):
         if not 0 <= self.percentiles[0] < self.percentiles[1] <= 100:
             raise ValueError("percentiles must be [low, high], within 0 to 100")
         return self
+
+
+class ReadingRules(Intensity):
+    """How a bundle reads files. The defaults describe a bundle of format 1, whose card has none of these keys."""
+
+    version: Literal[1, 2] = 1
+    """The readers that it was trained with."""
+    nifti_is_ct: bool | None = None
+    """What its NIfTI training set was. Without one, each file is judged alone."""
+    keep_auxiliary: bool = False
+    """It was trained on localizers or dose maps, so these are not skipped."""
+
+    @classmethod
+    def of(cls, intensity: Intensity) -> "ReadingRules":
+        """A study's params mean today's readers."""
+        return intensity if isinstance(intensity, ReadingRules) else cls(**intensity.model_dump(), version=2)
 
 
 class Filters(Section):
@@ -48,4 +64,9 @@ class PixelRules(Filters):
     """Everything that decides the pixels a model sees. It travels in the bundle."""
 
     size: Side
-    intensity: Intensity = Intensity()
+    intensity: ReadingRules = ReadingRules(version=2)
+
+    @field_validator("intensity", mode="before")
+    @classmethod
+    def _from_params(cls, value: Any) -> Any:
+        return ReadingRules.of(value) if isinstance(value, Intensity) else value

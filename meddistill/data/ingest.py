@@ -1,6 +1,7 @@
 """From a listing to a checked manifest."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +10,14 @@ from meddistill.config.data import Intensity
 from meddistill.config.ingest import Ingest
 from meddistill.data import checks, groups
 from meddistill.data.chosen import choose
+from meddistill.data.identity import identify
 from meddistill.data.ledger import Ledger
-from meddistill.data.listing import Listing
+from meddistill.data.listing import Entry, Listing
 from meddistill.data.manifest import COLUMNS
 from meddistill.data.split import EXCLUDED, split
 from meddistill.data.survey import link_copies, open_memo, survey
 from meddistill.errors import UserError, bullets
+from meddistill.files import as_text
 
 
 @dataclass(frozen=True)
@@ -37,23 +40,27 @@ class Ingested:
 
 def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledger: Ledger, cache: Path) -> Ingested:
     """Read, group, split and check. Where the data passes, its split is remembered in `ledger`."""
-    entries = choose(listing.entries, settings)
+    entries = choose([_with_names_as_text(entry) for entry in listing.entries], settings)
     with open_memo(cache, intensity, settings.find_copies) as memo:
         wanted = [entry for entry in entries if not entry.skipped]
-        rows, unreadable = survey(wanted, intensity, settings.find_copies, memo)
+        found = survey(wanted, intensity, settings.find_copies, memo)
+        rows, unreadable = found.rows, found.unreadable
         if rows.empty:
-            raise UserError(f"no file can be read:{bullets([f'{path}: {why}' for path, why in unreadable.items()])}")
+            reasons = [f"{path}: {why}" for path, why in (unreadable | found.skipped).items()]
+            raise UserError(f"no file can be read:{bullets(reasons)}")
         links = link_copies(rows.loc[~rows["blank"], "key"].unique(), memo) if settings.find_copies else []
 
-    rows["name"] = [path.removeprefix(listing.root).lstrip("/\\") for path in rows["path"]]
-    rows = rows.sort_values(["name", "slice"], kind="stable", ignore_index=True)
+    rows["name"] = [path.removeprefix(as_text(listing.root)).lstrip("/\\") for path in rows["path"]]
+    rows = _in_order(rows)
     if settings.ignore_split:
         rows["split"] = ""
-    ids = groups.patient_ids(rows, settings.group_pattern)
+    given = groups.given_ids(rows, settings.group_pattern)
+    identities, findings = identify(rows, found.headers, table_groups=not listing.reading.startswith("folders"))
     rows = rows.assign(
-        ids=pd.Series(ids, dtype=object),
-        patient=[own[0] if own else "" for own in ids],
-        group=groups.join(rows, ids, links),
+        ids=_ids(given, [identity.lasting for identity in identities]),
+        format_1_ids=_ids(given, rows["patient"]),
+        patient=[own[0] if own else identity.patient for own, identity in zip(given, identities, strict=True)],
+        group=groups.join(rows, given, [identity.link for identity in identities], links),
         copies=rows["key"].map(groups.components(rows["key"], [link[:2] for link in links])),
         conflict=groups.conflicts(rows, links),
         given_split=rows["split"],
@@ -61,6 +68,10 @@ def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledger: Led
     )
     # Pictures under two labels are placed too, so that no held-out label decides where a group goes.
     placed, drawn = rows[~rows["blank"]], ledger.split_for(settings)
+    # The ledger knows an image by its place in its file, which stays the same as a series grows.
+    placed = placed.assign(slice=placed["frame"])
+    if drawn.unmatched:
+        ledger.recall(placed.assign(ids=placed["format_1_ids"]), drawn)
     placements = split(placed, ledger.recall(placed, drawn), settings)
     rows.loc[placed.index, ["split", "note"]] = pd.DataFrame(placements, placed.index, ["split", "note"])
     rows.loc[rows["conflict"] != "", "note"] = "one picture under two labels"
@@ -75,5 +86,25 @@ def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledger: Led
         )
     if not problems:
         ledger.remember(placed, drawn, (placement.side for placement in placements))
-    skipped = {entry.path: entry.skipped for entry in entries if entry.skipped}
-    return Ingested(rows[[*COLUMNS, "name", "copies", "conflict"]], listing.reading, skipped, unreadable, problems)
+    skipped = {entry.path: entry.skipped for entry in entries if entry.skipped} | found.skipped
+    manifest = rows[[*COLUMNS, "name", "copies", "conflict"]]
+    return Ingested(manifest, as_text(listing.reading), skipped, unreadable, problems, found.findings + findings)
+
+
+def _with_names_as_text(entry: Entry) -> Entry:
+    if entry.path.isascii():
+        return entry
+    names = entry.path, entry.label, entry.group, entry.domain
+    path, label, group, domain = map(as_text, names)
+    return replace(entry, path=path, label=label, group=group, domain=domain)
+
+
+def _in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """By name, with the files of a series together and in spatial order."""
+    rows = rows.sort_values("name", kind="stable")
+    volume = rows.groupby("series")["name"].transform("first").where(rows["series"] != "", rows["name"])
+    return rows.assign(volume=volume).sort_values(["volume", "slice"], kind="stable", ignore_index=True)
+
+
+def _ids(given: list[list[str]], from_dicom: Iterable[str]) -> pd.Series:
+    return pd.Series([[*own, one] if one else own for own, one in zip(given, from_dicom, strict=True)], dtype=object)

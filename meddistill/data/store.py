@@ -9,18 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from meddistill.config.data import Intensity, PixelRules
+from meddistill.config.data import Intensity, PixelRules, ReadingRules
+from meddistill.data.manifest import bounds_in
 from meddistill.data.pixels import pixel_key, prepare
-from meddistill.data.readers import read
-from meddistill.data.readers.slices import Unreadable
+from meddistill.data.readers import nifti, read
+from meddistill.data.readers.series import series_bounds
+from meddistill.data.readers.slices import Bounds, Slices, Unreadable
 from meddistill.errors import PassingError, UserError
-from meddistill.files import digest, read_json, replacing, write_json
+from meddistill.files import as_path, digest, read_json, replacing, write_json
 from meddistill.fingerprint import fingerprint
 from meddistill.progress import progress
 from meddistill.threads import in_threads
 
 SHARD_BYTES = 64 * 2**20
 CONTENTS = "shards.json"
+READ_BY = ["path", "slice", "key", "kind", "series", "series_bounds"]
+
+Row = Mapping[Any, Any]
 
 
 class Store:
@@ -86,30 +91,53 @@ def update_store(folder: Path, rows: pd.DataFrame, rules: PixelRules) -> None:
 
 def decode(rows: pd.DataFrame, rules: PixelRules, verify: bool = True) -> Iterator[tuple[str, np.ndarray]]:
     """Each row's key and prepared pixels. `verify` that they are what was ingested, given the same intensity rules."""
-    files: dict[str, list[tuple[int, str]]] = {}
-    for path, index, key in zip(rows["path"], rows["slice"], rows["key"], strict=True):
-        files.setdefault(path, []).append((index, key))
+    files: dict[str, list[Row]] = {}
+    for row in rows[rows.columns.intersection(READ_BY)].to_dict("records"):
+        files.setdefault(row["path"], []).append(row)
+    rescaled = {} if verify else _other_bounds([own[0] for own in files.values()], rules.intensity)
 
-    def work(path: str) -> list[tuple[str, np.ndarray]]:
-        prepared = []
+    def work(own: list[Row]) -> list[tuple[str, np.ndarray]]:
+        prepared, path = [], own[0]["path"]
         try:
-            slices = read(Path(path), rules.intensity)
-            for index, key in files[path]:
-                image = slices.rgb(index) if index < len(slices) else None
-                if image is None or (verify and pixel_key(image) != key):
+            slices = _read_file(own[0], rules.intensity, rescaled.get(path))
+            for row in own:
+                # Older readers find fewer pages in some files, and answer for such a file with those.
+                image = slices.rgb(min(_frame(row), len(slices) - 1))
+                if verify and pixel_key(image) != row["key"]:
                     raise Unreadable("other pixels")
-                prepared.append((key, prepare(image, rules)))
+                prepared.append((row["key"], prepare(image, rules)))
         except Unreadable as error:
             raise PassingError(f"{path} changed during the run ({error}). Run again.") from error
         return prepared
 
-    for prepared in in_threads(work, files):
+    for prepared in in_threads(work, files.values()):
         yield from prepared
 
 
-def read_row(row: Mapping[Any, Any], intensity: Intensity) -> np.ndarray:
+def read_row(row: Row, intensity: Intensity) -> np.ndarray:
     """The image of one manifest row, before preprocessing."""
-    return read(Path(row["path"]), intensity).rgb(row["slice"])
+    return _read_file(row, ReadingRules.of(intensity)).rgb(_frame(row))
+
+
+def _read_file(row: Row, rules: ReadingRules, bounds: Bounds | None = None) -> Slices:
+    """What the rules leave open is taken from the row, as ingest settled it."""
+    if rules.version > 1 and rules.nifti_is_ct is None and row.get("kind") in (nifti.CT, nifti.NAME):
+        rules = rules.model_copy(update={"nifti_is_ct": row["kind"] == nifti.CT})
+    return read(as_path(row["path"]), rules, bounds or bounds_in(row.get("series_bounds", ""), rules))
+
+
+def _frame(row: Row) -> int:
+    return 0 if row.get("series") else row["slice"]
+
+
+def _other_bounds(rows: list[Row], rules: ReadingRules) -> dict[str, Bounds | None]:
+    """By path, the bounds of each series that ingest scaled by other rules than these."""
+    series: dict[str, list[str]] = {}
+    for row in sorted(rows, key=lambda row: row["slice"]):
+        if rules.version > 1 and row.get("series") and not bounds_in(row["series_bounds"], rules):
+            series.setdefault(row["series"], []).append(row["path"])
+    bounds = {name: series_bounds([as_path(path) for path in paths], rules) for name, paths in series.items()}
+    return {path: bounds[name] for name, paths in series.items() for path in paths}
 
 
 def _size(path: Path) -> int:

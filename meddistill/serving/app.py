@@ -85,7 +85,7 @@ def _classify(predictor: Predictor, upload: UploadFile) -> list[Prediction]:
             shutil.copyfileobj(upload.file, file)
         predictions = predictor.predict_file(path)
     if error := predictions[0].error:
-        raise HTTPException(422, f"This file can't be read: {error.replace(str(path), 'the upload')}.")
+        raise HTTPException(422, f"This file can't be read: {error}.")
     return predictions
 
 

@@ -1,18 +1,20 @@
 """The Python API: classify files or arrays with a bundle."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from meddistill.data.folders import walk, why_skipped
 from meddistill.data.pixels import prepare
 from meddistill.data.readers import read
-from meddistill.data.readers.slices import Unreadable
+from meddistill.data.readers.slices import Bounds, Unreadable
+from meddistill.files import as_path
 from meddistill.serving.bundle import NETWORK, Card
 from meddistill.serving.calibration import decide
+from meddistill.serving.inputs import input_files
 from meddistill.serving.network import Network
 from meddistill.serving.novelty import appearance
 from meddistill.threads import in_threads
@@ -22,7 +24,7 @@ from meddistill.threads import in_threads
 class Prediction:
     path: str = ""
     slice: int | None = None
-    """Set for a file with several slices."""
+    """Set for a slice of a volume, in one file or in many."""
     label: str = ""
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
@@ -43,15 +45,20 @@ class Predictor:
         self.network = Network(Path(bundle) / NETWORK)
 
     def predict(self, *paths: str | PathLike[str]) -> Iterator[Prediction]:
-        """A prediction for each image or slice in these files and folders, in order. A bad file gives an `error`."""
-        for predictions in in_threads(self.predict_file, image_files(map(Path, paths))):
+        """A prediction for each image or slice in these files and folders, in order. A bad file gives an `error`.
+
+        The files of a DICOM series are scaled as one volume, so give them in one call.
+        """
+        files = input_files([as_path(os.fspath(path)) for path in paths], self.card.preprocessing.intensity)
+        for predictions in in_threads(lambda file: self.predict_file(*file), files):
             yield from predictions
 
-    def predict_file(self, path: Path) -> list[Prediction]:
+    def predict_file(self, path: Path, place: int | None = None, bounds: Bounds | None = None) -> list[Prediction]:
+        """For a slice of a DICOM series, `place` is its number in the series and `bounds` is the series' scale."""
         try:
-            slices = read(path, self.card.preprocessing.intensity)
-            numbers = range(len(slices)) if len(slices) > 1 else [None]
-            return [self.predict_array(slices.rgb(number or 0), str(path), number) for number in numbers]
+            slices = read(path, self.card.preprocessing.intensity, bounds)
+            numbers = range(len(slices)) if len(slices) > 1 else [place]
+            return [self.predict_array(slices.rgb(index), str(path), number) for index, number in enumerate(numbers)]
         except Unreadable as error:
             return [Prediction(str(path), error=str(error))]
 
@@ -78,12 +85,3 @@ class Predictor:
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         """N×classes for prepared N×S×S×3 pixels."""
         return np.exp(self.card.calibration.log_probabilities(self.network(pixels.astype(np.uint8)).logits))
-
-
-def image_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """A file that is named is always tried. In a folder, what training would skip is skipped."""
-    for path in paths:
-        if path.is_dir():
-            yield from (file for file in walk(path) if not why_skipped(file, path))
-        else:
-            yield path

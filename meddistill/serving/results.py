@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from PIL import Image
 
 from meddistill.errors import UserError
-from meddistill.files import check_replaceable, digest
+from meddistill.files import as_text, check_replaceable, digest
 from meddistill.serving.heatmaps import beside_heatmap
 from meddistill.serving.predictor import Prediction
 from meddistill.spreadsheet import guard
@@ -17,7 +17,7 @@ from meddistill.spreadsheet import guard
 
 def as_row(prediction: Prediction, classes: list[str]) -> dict[str, Any]:
     return {
-        "path": prediction.path,
+        "path": as_text(prediction.path),
         "label": prediction.label,
         "confidence": prediction.confidence,
         **{f"p_{name}": prediction.probabilities.get(name) for name in classes},
@@ -56,7 +56,7 @@ def drawing(predictions: Iterable[Prediction], folder: Path) -> Iterator[Predict
             stem = re.sub(r"[^\w.-]", "_", Path(prediction.path).stem)[:60]
             number = "" if prediction.slice is None else f"_{prediction.slice:03}"
             # The hash keeps apart files of one name from different folders.
-            path = folder / f"{stem}{number}_{digest(prediction.path)[:6]}_gradcam.png"
+            path = folder / f"{stem}{number}_{digest(as_text(prediction.path))[:6]}_gradcam.png"
             Image.fromarray(beside_heatmap(prediction.pixels, prediction.heat)).save(path, compress_level=1)
         yield prediction
 

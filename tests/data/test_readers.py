@@ -5,9 +5,12 @@ import zlib
 import cv2
 import nibabel
 import numpy as np
-import pydicom
 import pytest
+import tifffile
+from dicoms import dicom
 from helpers import SHARED, needs_shared, save, texture
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from pydicom import uid
 
@@ -20,17 +23,6 @@ RAMP = np.linspace(0, 65535, 64 * 64).reshape(64, 64).astype(np.uint16)
 
 def first(path, **intensity):
     return read(path, Intensity(**intensity)).rgb(0)
-
-
-def dicom(path, pixels, photometric="MONOCHROME2", compress=None, **tags):
-    file = pydicom.Dataset()
-    file.SOPClassUID = uid.SecondaryCaptureImageStorage
-    file.set_pixel_data(pixels, photometric, 8 * pixels.itemsize)
-    file.update({"Modality": "MR", "PatientID": "007", **tags})
-    if compress:
-        file.compress(compress)
-    file.save_as(path, enforce_file_format=True)
-    return path
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "webp"])
@@ -126,3 +118,109 @@ def test_real_dicom_files():
     files = [read(path, Intensity()) for path in (SHARED / "dicom").iterdir()]
     assert len({file.patient for file in files}) == 2
     assert all(len(np.unique(file.pixels)) > 100 for file in files)
+
+
+def pages(path):
+    slices = read(path, Intensity())
+    return [slices.rgb(index) for index in range(len(slices))]
+
+
+def stretched(values):
+    low, high = np.percentile(values, [0.5, 99.5])
+    return ((values - low) * 255 / (high - low)).clip(0, 255)
+
+
+@given(
+    st.sampled_from(["i1", "u2", ">u2", "i2", "u4", "i4", "i8", "f2", "f4", ">f8", "c8"]),
+    st.sampled_from(["YX", "ZYX", "TZYX", "YXS", "SYX", "ZYXS", "CYX", "ZCYX", "CZYX", "TCZYX", "YXC"]),
+    st.sampled_from([None, "lzw", "zlib", "zstd", "packbits"]),
+    st.booleans(),
+)
+def test_a_tiff_of_any_sample_type_and_axes(tmp_path_factory, dtype, axes, compression, big):
+    sizes = {"T": 2, "Z": 5, "C": 3, "S": 3, "Y": 16, "X": 24}
+    values = np.random.default_rng(0).integers(0, 120, [sizes[axis] for axis in axes])
+    path = tmp_path_factory.getbasetemp() / "any.tif"
+    layout = {"photometric": "rgb", "planarconfig": "separate" if axes[0] == "S" else "contig"} if "S" in axes else {}
+    options = {"photometric": "minisblack", "compression": compression, "bigtiff": big} | layout
+    tifffile.imwrite(path, values.astype(dtype), metadata={"axes": axes}, **options)
+    order = "".join(axis for axis in "TZYXCS" if axis in axes)
+    expected = np.einsum(f"{axes}->{order}", stretched(values)).reshape(-1, 16, 24, 3 if order[-1] != "X" else 1)
+    found = np.array(pages(path))
+    assert len(found) == len(expected) and np.abs(found - expected).max() <= 0.51
+
+
+@pytest.mark.parametrize("dialect", [{"imagej": True}, {"imagej": True, "truncate": True}, {"ome": True}])
+def test_a_channel_is_not_a_slice(tmp_path, dialect):
+    values = np.stack([texture(seed)[..., :2].transpose(2, 0, 1) for seed in range(4)])
+    tifffile.imwrite(tmp_path / "a.tif", values, metadata={"axes": "ZCYX"}, **dialect)
+    assert np.array_equal(pages(tmp_path / "a.tif"), [texture(seed) * [1, 1, 0] for seed in range(4)])
+
+
+def test_every_channel_shows_or_the_file_is_refused(tmp_path):
+    for count in (5, 8):
+        spots = 255 * np.eye(count, 16, dtype=np.uint8)[:, None].repeat(16, axis=1)
+        tifffile.imwrite(tmp_path / f"{count}.tif", spots, imagej=True, metadata={"axes": "CYX"})
+    (image,) = pages(tmp_path / "5.tif")
+    assert len(np.unique(image[0], axis=0)) == 5 + 1
+    with pytest.raises(Unreadable, match="8 channels"):
+        first(tmp_path / "8.tif")
+
+
+def test_no_page_is_dropped_but_a_preview(tmp_path):
+    expected = [texture(0), texture(1, 32), texture(2)[..., [0, 0, 0]], texture(3)]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(texture(0, 16), subfiletype=1, metadata=None)
+        for page in (expected[0], expected[1], expected[2][..., 0]):
+            file.write(page, metadata=None)
+        file.write(np.rot90(expected[3]), metadata=None, extratags=[(274, "H", 1, 6)])
+    assert all(np.array_equal(*pair) for pair in zip(pages(tmp_path / "a.tif"), expected, strict=True))
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK"])
+@pytest.mark.parametrize("orientation", [1, 5, 7, 8])
+def test_the_pages_of_a_stack_read_as_they_do_alone(tmp_path, mode, orientation):
+    picture = Image.fromarray(np.dstack([texture(0), texture(1)[..., 0]])[:48])
+    picture = picture.convert(mode) if "A" in mode else picture.convert("RGB").convert(mode)
+    options = {"tiffinfo": {274: orientation}, "compression": "tiff_lzw"}
+    alone = first(save(tmp_path / "one.tif", picture, **options))
+    stack = pages(save(tmp_path / "two.tif", picture, save_all=True, append_images=[picture], **options))
+    assert len(stack) == 2 and np.abs(np.array(stack, int) - alone).max() <= 1
+
+
+def test_a_deep_colour_stack_keeps_its_pages_and_a_cut_one_is_refused(tmp_path):
+    cv2.imwritemulti(path := tmp_path / "a.tif", [texture(seed)[..., ::-1] * np.uint16(257) for seed in range(3)])
+    expected = stretched(np.array([texture(seed) for seed in range(3)]))
+    assert np.abs(pages(path) - expected).max() <= 0.51
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(Unreadable, match="cut short"):
+        first(path)
+
+
+def nifti(path, voxels, affine=None, kind=nibabel.Nifti1Image):
+    nibabel.save(kind(voxels, np.eye(4) if affine is None else affine, dtype=voxels.dtype), path)
+    return path
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "i8", "f4", "f8", "c8"])
+@pytest.mark.parametrize("shape", [(24, 16), (24, 16, 1), (24, 16, 4, 3), (24, 16, 4, 1, 1), (24, 16, 4, 1, 3)])
+def test_nifti_of_any_sample_type_and_axes(tmp_path, dtype, shape):
+    values = np.random.default_rng(0).integers(0, 200, shape)
+    path = nifti(tmp_path / "a.nii", values.astype(dtype), kind=nibabel.Nifti2Image)
+    full = stretched(values).reshape((*shape, 1, 1, 1)[:5])
+    expected = [full[::-1, ::-1, z, t].swapaxes(0, 1) for t in range(full.shape[3]) for z in range(full.shape[2])]
+    assert len(found := pages(path)) == len(expected) and np.abs(np.subtract(found, expected)).max() <= 0.51
+
+
+def test_nifti_in_rgb(tmp_path):
+    voxels = np.ascontiguousarray(texture(0).swapaxes(0, 1)[::-1, ::-1]).view([(name, "u1") for name in "RGB"])
+    assert np.array_equal(pages(nifti(tmp_path / "a.nii.gz", voxels)), [texture(0)])
+
+
+@pytest.mark.parametrize("filler", [0, np.nan])
+def test_an_empty_sform_gives_way_to_the_qform(tmp_path, filler):
+    volume = nibabel.Nifti1Image(texture(0), flipped := np.diag([1.0, -1, 1, 1]))
+    volume.set_qform(flipped, 1)
+    data = bytearray(volume.to_bytes())
+    data[280:328] = np.full(12, filler, "<f4").tobytes()
+    (tmp_path / "a.nii").write_bytes(data)
+    assert np.array_equal(pages(tmp_path / "a.nii"), pages(nifti(tmp_path / "plain.nii", texture(0), flipped)))

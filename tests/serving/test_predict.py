@@ -1,18 +1,21 @@
 import csv
 import io
 import json
+import os
 import shutil
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from dicoms import dicom, series
 from helpers import ROOT, call, save, texture
 
 from meddistill.errors import UserError
 from meddistill.evaluation.faithfulness import deletion
 from meddistill.serving.heatmaps import enlarge
 from meddistill.serving.predictor import Predictor
+from meddistill.serving.results import drawing, write_csv
 from meddistill.serving.shapley import shapley_values
 
 
@@ -90,3 +93,28 @@ def test_a_card_of_format_1_opens_and_a_newer_one_is_refused(bundle, tmp_path):
     (folder / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(UserError, match="newer"):
         Predictor(folder)
+
+
+def test_a_series_gets_the_answers_of_its_volume(bundle, tmp_path):
+    paths, volume = series(tmp_path / "series", 0)
+    dicom(tmp_path / "series" / "report", None, Modality="SR", SOPClassUID="1.2.840.10008.5.1.4.1.1.88.11")
+    predictor = Predictor(bundle)
+    found, whole = (list(predictor.predict(path)) for path in (paths[0].parent, dicom(tmp_path / "a.dcm", volume)))
+    assert [(one.slice, one.probabilities) for one in found] == [(one.slice, one.probabilities) for one in whole]
+
+
+def test_a_name_that_is_not_utf8_is_written_as_text_that_names_the_file(bundle, tmp_path):
+    save(tmp_path / os.fsdecode(b"caf\xe9.png"), texture(0))
+    predictor = Predictor(bundle)
+    write_csv(drawing(predictor.predict(tmp_path), tmp_path / ".maps"), predictor.card.classes, text := io.StringIO())
+    (row,) = csv.DictReader(io.StringIO(text.getvalue()))
+    assert row["path"] == f"{tmp_path}/caf\\xe9.png" and next(predictor.predict(row["path"])).label == row["label"]
+
+
+def test_a_bundle_reads_by_the_rules_that_it_was_trained_with(bundle, tmp_path):
+    film = np.tile(np.linspace(0, 4000, 64).astype(np.uint16), (64, 1))
+    path = dicom(tmp_path / "a.dcm", film, Modality="DX", PresentationLUTShape="INVERSE")
+    old = shutil.copytree(bundle, tmp_path / "old")
+    shutil.copy(ROOT / "tests" / "serving" / "format-1.json", old / "model.json")
+    left = [next(Predictor(folder).predict(path)).pixels[:, :8].mean() for folder in (old, bundle)]
+    assert left[0] < 30 and left[1] > 225

@@ -10,6 +10,11 @@ from meddistill.errors import UserError
 MAX_SLICE_PIXELS = 80_000_000
 MAX_FILE_PIXELS = 400_000_000
 PERCENTILE_SAMPLE = 2_000_000
+# ImageJ's colours for the channels of a composite: red, green, blue, grey, cyan, magenta and yellow.
+CHANNEL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], np.float32)
+
+Bounds = tuple[float, float]
+"""The values that become black and white."""
 
 
 class Unreadable(UserError):
@@ -18,11 +23,12 @@ class Unreadable(UserError):
 
 @dataclass(frozen=True)
 class Slices:
-    pixels: np.ndarray
-    """uint8, N×H×W or N×H×W×3. A plain picture has N = 1."""
+    pixels: np.ndarray | list[np.ndarray]
+    """uint8, N×H×W or N×H×W×3. A plain picture has N = 1. A list holds pages that differ in shape."""
     kind: str
     """The format and colour mode, for the audit."""
     patient: str = ""
+    """DICOM's PatientID as it stands, or the study where it names nobody."""
     pixel_aspect: float = 1.0
     """A pixel's height over its width."""
 
@@ -45,6 +51,8 @@ class Slices:
 
 def check_size(count: int, height: int, width: int) -> None:
     """Readers call this on the header, before they decode."""
+    if min(count, height, width) < 1:
+        raise Unreadable("its header is damaged: it gives no size for the image")
     if height * width > MAX_SLICE_PIXELS:
         raise Unreadable(f"{width}×{height} is past the limit of {MAX_SLICE_PIXELS:,} pixels: tile or shrink it")
     if count * height * width > MAX_FILE_PIXELS:
@@ -62,11 +70,28 @@ def window(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return result
 
 
-def percentile_range(values: np.ndarray, percentiles: tuple[float, float]) -> tuple[float, float]:
-    # An odd stride does not fall into step with rows, whose lengths are mostly even.
-    sample = values.flat[:: values.size // PERCENTILE_SAMPLE | 1].astype(np.float64)
+def percentile_range(values: np.ndarray, percentiles: tuple[float, float]) -> Bounds:
+    sample = values.flat[:: sample_stride(values.size)].astype(np.float64)
     sample = sample[np.isfinite(sample)]
     if not sample.size:
-        raise Unreadable("it holds no finite value")
+        raise Unreadable("none of its pixels is a number")
     low, high = np.percentile(sample, percentiles)
     return (float(low), float(high)) if high > low else (float(sample.min()), float(sample.max()))
+
+
+def sample_stride(size: int) -> int:
+    # An odd stride does not fall into step with rows, whose lengths are mostly even.
+    return size // PERCENTILE_SAMPLE | 1
+
+
+def composite(channels: np.ndarray) -> np.ndarray:
+    """uint8 N×H×W×C to grey or RGB slices, in which every channel shows."""
+    count = channels.shape[-1]
+    if count in (1, 3):
+        return channels[..., 0] if count == 1 else channels
+    if count > len(CHANNEL_COLOURS):
+        raise Unreadable(
+            f"it has {count} channels, and one picture can show {len(CHANNEL_COLOURS)}: save only those that matter"
+        )
+    colours = CHANNEL_COLOURS[:count] / CHANNEL_COLOURS[:count].sum(axis=0).clip(1)
+    return np.stack([(plane @ colours).round().astype(np.uint8) for plane in channels])

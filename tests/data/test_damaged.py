@@ -1,19 +1,17 @@
 """No damaged file may end the process, hang it or raise anything but Unreadable."""
 
 import re
-import signal
 from pathlib import Path
 
 import nibabel
 import numpy as np
-import psutil
 import pydicom
 import pytest
 import tifffile
 from helpers import save, texture
 
 from meddistill.config.data import Intensity, ReadingRules
-from meddistill.data.readers import read
+from meddistill.data.readers import read, worker
 from meddistill.data.readers.series import header_of, series_bounds
 from meddistill.data.readers.slices import Unreadable
 
@@ -80,7 +78,7 @@ def test_damaged_copies_of_all_samples(tmp_path):
 def test_a_file_that_aborts_gdcm_is_refused_and_the_next_is_read(tmp_path):
     good = DICOMS / "SC_rgb_jpeg_dcmtk.dcm"
     data = bytearray(good.read_bytes())
-    data[data.index(b"\xff\xc0") + 4] = 0  # The JPEG frame's precision.
+    data[data.index(b"\xff\xd8\xff") + 3] = 0  # The JPEG stream's first marker.
     (tmp_path / "a.dcm").write_bytes(data)
     expected = pydicom.dcmread(good).pixel_array
     with pytest.raises(Unreadable, match="can't be decoded"):
@@ -90,9 +88,9 @@ def test_a_file_that_aborts_gdcm_is_refused_and_the_next_is_read(tmp_path):
 
 def test_a_decoder_that_was_killed_while_idle_blames_no_file():
     expected = read(DICOMS / "MR_small_RLE.dcm", Intensity()).pixels
-    decoders = [child for child in psutil.Process().children() if "readers.worker" in " ".join(child.cmdline())]
-    for child in decoders:
-        child.send_signal(signal.SIGKILL)
+    decoders = [child.process for child in worker._idle.queue]
+    for process in decoders:
+        process.kill()
     assert decoders and np.array_equal(read(DICOMS / "MR_small_RLE.dcm", Intensity()).pixels, expected)
 
 

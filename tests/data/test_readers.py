@@ -173,6 +173,7 @@ def test_no_page_is_dropped_but_a_preview(tmp_path):
         for page in (expected[0], expected[1], expected[2][..., 0]):
             file.write(page, metadata=None)
         file.write(np.rot90(expected[3]), metadata=None, extratags=[(274, "H", 1, 6)])
+        file.write(cv2.resize(expected[0], (32, 32)), metadata=None)
     assert all(np.array_equal(*pair) for pair in zip(pages(tmp_path / "a.tif"), expected, strict=True))
 
 

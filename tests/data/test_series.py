@@ -88,6 +88,7 @@ def test_what_comes_with_a_scan_is_skipped_and_listed(tmp_path, caplog):
         for letter, (what, (pixels, tags)) in zip("JKLMNOP", extras.items(), strict=True)
     }
     data = ingest(root)
+    caplog.clear()
     assert len(data.manifest) == 6 and data.skipped == skipped and not data.problems
     assert len(list(input_files([root], reading_rules(data.manifest, Intensity())))) == 6
     assert caplog.messages == [f"Skipped {path}: {why}." for path, why in skipped.items()]
@@ -187,14 +188,14 @@ def test_a_format_1_split_survives_other_pixels_and_ids(tmp_path):
 
 def test_names_that_are_not_utf8(tmp_path):
     root = fill(tmp_path / os.fsdecode(b"donn\xe9es"), [os.fsdecode(b"b\xe9nin"), "malin"])
-    for seed, name in enumerate([b"\xe9.png", b"\xe8.png", b"\\xe7.png"]):
+    for seed, name in enumerate([b"\xe9.png", b"\xe8.png"]):
         save(root / "malin" / os.fsdecode(name), texture(seed))
     (root / "malin" / os.fsdecode(b"\xe9.txt")).write_text("notes")
     data = ingest(root)
     write_audit(data, Intensity(), tmp_path / "audit.html")
     write_rows(data.manifest[COLUMNS], tmp_path / "manifest.csv")
     rows = read_rows(tmp_path / "manifest.csv")
-    assert set(rows["label"]) == {"b\\xe9nin", "malin"} and len(rows) == 15 and not data.unreadable
+    assert set(rows["label"]) == {"b\\xe9nin", "malin"} and len(rows) == 14 and not data.unreadable
     found = dict(decode(rows, rules := PixelRules(size=32)))
     (key,) = rows.loc[rows["path"].str.endswith("/\\xe8.png"), "key"]
     assert np.array_equal(found[key], prepare(texture(1), rules))

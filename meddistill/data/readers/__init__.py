@@ -15,8 +15,8 @@ FORMATS = (nifti, dicom, tiff, picture)
 
 # Decoders warn about harmless quirks of single files, and their warnings can quote patient data.
 warnings.filterwarnings("ignore", module=r"(pydicom|nibabel|PIL)(\.|$)")
-for _library in ("pydicom", "nibabel.global", "PIL"):
-    logging.getLogger(_library).setLevel(logging.CRITICAL)
+logging.getLogger("pydicom").disabled = logging.getLogger("nibabel.global").disabled = True
+logging.getLogger("PIL").setLevel(logging.CRITICAL)
 
 
 def is_image(path: Path) -> bool:

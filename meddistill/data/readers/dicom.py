@@ -69,6 +69,8 @@ def frames(file: Any) -> np.ndarray:
     from pydicom.pixels import get_decoder
 
     syntax = file.file_meta.TransferSyntaxUID
+    if not syntax.is_valid:
+        raise Unreadable("its header is damaged: it names no transfer syntax")
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError as error:

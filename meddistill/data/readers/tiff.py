@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image, TiffImagePlugin
 
@@ -31,6 +32,7 @@ SLIDES = {"svs", "ndpi", "scn", "bif", "qpi", "philips"}
 ONE_PAGE_STACK = re.compile(r'images=|"truncated"')
 WHITE_IS_ZERO, PALETTE, YCBCR = 0, 3, 6
 JPEG, ASSOCIATED_ALPHA, UNASSOCIATED_ALPHA = 7, 1, 2
+PREVIEW_CORRELATION = 0.95
 # For each orientation tag: whether to transpose, then the direction of the rows and of the columns.
 UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
@@ -63,12 +65,13 @@ def _is_plain(path: Path) -> bool:
             tags = image.tag_v2
             return (
                 not image.is_animated
+                and image.info["compression"] != "webp"  # Pillow's wheels lack that codec in TIFF.
                 and max(tags.get(TiffImagePlugin.BITSPERSAMPLE, [1])) <= 8
                 and set(tags.get(TiffImagePlugin.SAMPLEFORMAT, [1])) == {1}
                 and tags.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) == len(image.getbands())
                 and not ONE_PAGE_STACK.search(str(tags.get(TiffImagePlugin.IMAGEDESCRIPTION)))
             )
-    except SyntaxError:  # Pillow's word for a layout that it doesn't know.
+    except (SyntaxError, OSError, ValueError):  # Pillow's words for a layout that it doesn't know.
         return False
 
 
@@ -91,7 +94,8 @@ def _decode(path: Path, percentiles: tuple[float, float]) -> worker.Decoded:
         stacks = [_stack(part, path) for part in parts]
     deep = [stack.values.ravel() for stack in stacks if stack.values.dtype != np.uint8]
     bounds = percentile_range(np.concatenate(deep) if len(deep) > 1 else deep[0], percentiles) if deep else (0, 255)
-    shown = list(_levels(stacks, bounds))
+    first, *others = _levels(stacks, bounds)
+    shown = [first, *(other for other in others if not _is_preview(other, first))]
     colour = "RGB" if shown[0].ndim == 4 else "L"
     return shown, f"{NAME} {stacks[0].values.dtype.name} {colour}".replace("uint8 ", "")
 
@@ -166,3 +170,11 @@ def _levels(stacks: list[_Stack], bounds: tuple[float, float]) -> Iterator[np.nd
             opaque = 255 if alpha.dtype == np.uint8 else alpha.max()
             levels = (levels * (alpha.astype(np.float32) / opaque)).round().astype(np.uint8)
         yield composite(levels)
+
+
+def _is_preview(stack: np.ndarray, first: np.ndarray) -> bool:
+    """Whether this is the first page again, but smaller. Not every writer marks its previews."""
+    if len(stack) > 1 or stack.shape[1] >= first.shape[1] or stack.shape[2] >= first.shape[2]:
+        return False
+    small = [cv2.resize(pages[0], (16, 16), interpolation=cv2.INTER_AREA) for pages in (stack, first)]
+    return bool(np.corrcoef([np.atleast_3d(one).mean(axis=2).ravel() for one in small])[0, 1] > PREVIEW_CORRELATION)

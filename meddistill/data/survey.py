@@ -150,7 +150,7 @@ def _measure(image: np.ndarray) -> dict[str, Any]:
         "height": image.shape[0],
         "brightness": round(float(small.mean()), 1),
         "coloured": int(np.ptp(small, axis=2).mean() > COLOURED_ABOVE_LEVELS),
-        "blank": bool(image.min() == image.max()),
+        "blank": bool(small.min() == small.max() and image.min() == image.max()),
     }
 
 

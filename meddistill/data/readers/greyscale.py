@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 from meddistill.config.data import ReadingRules
-from meddistill.data.readers.slices import Bounds, percentile_range, sample_stride, window
+from meddistill.data.readers.slices import Bounds, percentile_range, sample_of, window
 from meddistill.data.readers.tags import frame_item, look_up, numbers, text
 
 RADIOGRAPHS = ("CR", "DX", "MG", "IO", "PX")
@@ -38,23 +38,23 @@ def display(pixels: np.ndarray, file: Any, rules: ReadingRules, series_bounds: B
     values = brightness(pixels, file)
     if how == "hounsfield":
         return window(values, *sorted(sign * end for end in rules.ct_window))
-    return window(values, *(series_bounds or bounds(values.flat[:: sample_stride(values.size)], rules)))
+    return window(values, *(series_bounds or bounds(sample_of(values), rules)))
 
 
 def brightness(pixels: np.ndarray, file: Any) -> np.ndarray:
     """Rescaled float32 values that rise towards white. Padding is NaN, which `window` shows as black."""
     values = np.empty(pixels.shape, np.float32)
     for index, frame in enumerate(pixels):
-        values[index] = _sign(file) * _rescaled(frame, file, index)
+        values[index] = _rescaled(frame, file, index)
+    values *= _sign(file)
     values[_padding(pixels, file)] = np.nan
     return values
 
 
 def bounds(sample: np.ndarray, rules: ReadingRules) -> Bounds:
     """Padding counts as the darkest true value, so a scan reads alike whether its background is tagged or black."""
-    padding = np.isnan(sample)
-    darkest = 0 if padding.all() else sample[~padding].min()
-    return percentile_range(np.where(padding, darkest, sample), rules.percentiles)
+    darkest = np.nan_to_num(np.fmin.reduce(sample))
+    return percentile_range(np.fmax(sample, darkest), rules.percentiles)
 
 
 def _sign(file: Any) -> int:
@@ -90,7 +90,7 @@ def _rescaled(frame: np.ndarray, file: Any, index: int) -> np.ndarray:
     if table := _table(file, "ModalityLUTSequence"):
         return look_up(frame, table.LUTDescriptor, table.LUTData, file).astype(np.float64)
     slope, intercept = _rescale(file, index)
-    return frame.astype(np.float64) * slope + intercept
+    return frame if (slope, intercept) == (1, 0) else frame.astype(np.float64) * slope + intercept
 
 
 def _table(item: Any, sequence: str) -> Any:

@@ -11,7 +11,7 @@ from meddistill.config.data import ReadingRules
 from meddistill.data.readers import dicom, greyscale, nifti
 from meddistill.data.readers.header import Header, read_header
 from meddistill.data.readers.reasons import plain_reasons
-from meddistill.data.readers.slices import Bounds, Unreadable, sample_stride
+from meddistill.data.readers.slices import Bounds, Unreadable, sample_of
 from meddistill.threads import in_threads
 
 
@@ -45,8 +45,7 @@ def series_bounds(paths: Sequence[Path], rules: ReadingRules) -> Bounds | None:
                 values = greyscale.brightness(dicom.frames(file), file)
         except Unreadable:  # The file is reported when its turn comes.
             return np.empty(0, np.float32)
-        stride = sample_stride(len(paths) * values.size)
-        return values.flat[-number * values.size % stride :: stride]
+        return sample_of(values, number, len(paths))
 
     if (first := sample(0)) is None:
         return None

@@ -66,22 +66,28 @@ def window(values: np.ndarray, low: float, high: float) -> np.ndarray:
     result = np.empty(values.shape, np.uint8)
     gain = 255 / (high - low) if high > low else 0.0
     for index, plane in enumerate(values):
-        result[index] = np.nan_to_num((plane.astype(np.float32) - low) * gain).clip(0, 255).round()
+        levels = plane.astype(np.float32)
+        levels -= low
+        levels *= gain
+        # fmax also makes NaN black.
+        result[index] = np.minimum(np.fmax(levels, 0, out=levels), 255, out=levels).round(out=levels)
     return result
 
 
 def percentile_range(values: np.ndarray, percentiles: tuple[float, float]) -> Bounds:
-    sample = values.flat[:: sample_stride(values.size)].astype(np.float64)
-    sample = sample[np.isfinite(sample)]
+    sample = sample_of(values)
+    sample = sample[np.isfinite(sample)].astype(np.float64)
     if not sample.size:
         raise Unreadable("none of its pixels is a number")
-    low, high = np.percentile(sample, percentiles)
+    low, high = np.percentile(sample, percentiles, overwrite_input=True)
     return (float(low), float(high)) if high > low else (float(sample.min()), float(sample.max()))
 
 
-def sample_stride(size: int) -> int:
+def sample_of(values: np.ndarray, part: int = 0, parts: int = 1) -> np.ndarray:
+    """Evenly spaced values. The samples of a volume's equal parts make up the sample of the whole."""
     # An odd stride does not fall into step with rows, whose lengths are mostly even.
-    return size // PERCENTILE_SAMPLE | 1
+    stride = parts * values.size // PERCENTILE_SAMPLE | 1
+    return values.ravel("K") if stride == 1 else values.flat[-part * values.size % stride :: stride]
 
 
 def composite(channels: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from meddistill.config.data import Intensity, PixelRules, Preprocess
 from meddistill.data.listing import SPLITS
-from meddistill.data.manifest import read_rows, write_rows
+from meddistill.data.manifest import read_rows, reading_rules, write_rows
 from meddistill.data.store import Store, update_store
 from meddistill.errors import UserError
 from meddistill.files import digest, file_digest, read_json, write_json
@@ -91,7 +91,8 @@ def build_dataset(
     side = measured[["width", "height"]].max(axis=1).median() * settings.crop
     size = settings.size or int(np.clip(16 * round(side / 16), *AUTO_SIZES))
     rules = PixelRules.model_validate(
-        settings.model_dump(include=set(PixelRules.model_fields)) | {"size": size, "intensity": intensity}
+        settings.model_dump(include=set(PixelRules.model_fields))
+        | {"size": size, "intensity": reading_rules(manifest, intensity)}
     )
     update_store(folder / "pixels", manifest[manifest["split"].isin(SPLITS)], rules)
     # A group's name can be a patient's id, and can change as data arrives: number the groups instead.

@@ -70,8 +70,7 @@ def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledger: Led
     placed, drawn = rows[~rows["blank"]], ledger.split_for(settings)
     # The ledger knows an image by its place in its file, which stays the same as a series grows.
     placed = placed.assign(slice=placed["frame"])
-    if drawn.unmatched:
-        ledger.recall(placed.assign(ids=placed["format_1_ids"]), drawn)
+    ledger.match_format_1(placed.assign(ids=placed["format_1_ids"]))
     placements = split(placed, ledger.recall(placed, drawn), settings)
     rows.loc[placed.index, ["split", "note"]] = pd.DataFrame(placements, placed.index, ["split", "note"])
     rows.loc[rows["conflict"] != "", "note"] = "one picture under two labels"

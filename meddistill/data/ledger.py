@@ -82,11 +82,25 @@ class Ledger:
         extra = ["ignore_split"] if settings.ignore_split else []
         return self.splits.setdefault(digest(settings.seed, settings.val_share, settings.test_share, *extra), Split())
 
+    def match_format_1(self, rows: pd.DataFrame) -> None:
+        """Format 1 kept plain hashes of pixels, patient ids and paths in one map, and not what was trained on."""
+        for split in self.splits.values():
+            if not split.unmatched:
+                continue
+            matched = set()
+            for key, name, ids in zip(rows["key"], rows["name"], rows["ids"], strict=True):
+                patients = [digest("patient", patient.casefold()) for patient in ids]
+                clues = [self._keyed(clue) for clue in (key, *patients, digest("path", name))]
+                matched.update(clues)
+                side = next(filter(None, map(split.unmatched.get, clues[:-1] if ids else clues)), None)
+                if side and key not in split.sides:
+                    split.sides[key] = split.used[key] = side
+            split.unmatched = {clue: side for clue, side in split.unmatched.items() if clue not in matched}
+
     def recall(self, rows: pd.DataFrame, split: Split) -> list[Memory]:
         """`rows` has key, digest, slice, name and ids."""
         images = self._identify(rows)
         self._follow_files(rows["key"], images)
-        self._match_format_1(rows)
         present = set(rows["key"])
         by_patient, by_name = defaultdict(list), {}
         for key, gone in self._images.items():
@@ -203,21 +217,6 @@ class Ledger:
                     split.sides[key] = split.sides[old]
                 if old in split.used:
                     split.use(key, split.used[old])
-
-    def _match_format_1(self, rows: pd.DataFrame) -> None:
-        """Format 1 kept plain hashes of pixels, patient ids and paths in one map, and not what was trained on."""
-        for split in self.splits.values():
-            if not split.unmatched:
-                continue
-            matched = set()
-            for key, name, ids in zip(rows["key"], rows["name"], rows["ids"], strict=True):
-                patients = [digest("patient", patient.casefold()) for patient in ids]
-                clues = [self._keyed(clue) for clue in (key, *patients, digest("path", name))]
-                matched.update(clues)
-                side = next(filter(None, map(split.unmatched.get, clues[:-1] if ids else clues)), None)
-                if side and key not in split.sides:
-                    split.sides[key] = split.used[key] = side
-            split.unmatched = {clue: side for clue, side in split.unmatched.items() if clue not in matched}
 
     def _keyed(self, *parts: object) -> str:
         return hmac.new(self._secret, digest(*parts).encode(), "sha256").hexdigest()[:DIGEST_LENGTH]

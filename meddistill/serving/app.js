@@ -27,6 +27,7 @@ function show(card, prediction) {
   part("confidence").textContent = prediction.unfamiliar ? "" : `Calibrated confidence ${percent(prediction.confidence)}`;
   part("slice-number").textContent = prediction.slice;
   const likeliest = Object.entries(prediction.probabilities).sort((a, b) => b[1] - a[1]).slice(0, 8);
+  part("outweighed").hidden = prediction.unfamiliar || likeliest[0][1] <= prediction.confidence;
   part("bars").replaceChildren(...likeliest.flatMap(([name, share]) => [
     element("span", { textContent: name }),
     element("progress", { value: share }),

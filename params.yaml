@@ -11,10 +11,12 @@ intensity:
   ct_window: [-1000, 400]       # The Hounsfield values that become black and white.
   percentiles: [0.5, 99.5]      # The same for other images deeper than 8 bits, per file.
 ingest:
+  columns: {}                   # Names a table's columns, such as {path: image_id, label: dx, group: lesion_id}.
+  unknown: []                   # A table's cells that mean "not known", such as ["-", "-1"].
   layout: null                  # What nested folders mean, such as domain/label or label/group.
   label_map: {}                 # Renames or merges classes; null drops one.
   domains: []                   # Keep these domains only; empty keeps all.
-  group_pattern: null           # A regular expression that finds the patient in a path.
+  group_pattern: null           # A regular expression that finds the patient in a path; '' says that paths hold none.
   find_copies: true             # Keep rotated, flipped, resized and cropped copies together.
   val_share: 0.15
   test_share: 0.1

@@ -40,7 +40,8 @@ def init(
     """Make a study in FOLDER."""
     from meddistill.scaffold import compose, create_study
 
-    create_study(folder, compose(data, recipe, assignments or []))
+    if reading := create_study(folder, compose(data, recipe, assignments or [])):
+        print(f"The data is read from {reading}.")
     print(f"Made a study in {folder}. Look over its params.yaml, then run `dvc repro` there.")
 
 
@@ -51,14 +52,18 @@ def audit(
     assignments: Assignments = None,
 ) -> None:
     """Read, group and split DATA, and report on it. It needs no study."""
+    from meddistill.data.extras import with_table_columns
     from meddistill.data.manifest import COLUMNS, write_rows
     from meddistill.data.scan import scan
+    from meddistill.pages import discard
     from meddistill.scaffold import compose
 
+    discard(out / "audit.html")
     params, cache = compose(data, None, assignments or []), out / study.CACHE
     check_replaceable(out / "manifest.csv", ",".join(COLUMNS))
     if params.data == str((out / "manifest.csv").resolve()):
         raise UserError(f"the audit would replace {data}. Give --out another folder.")
+    (out / "manifest.csv").unlink(missing_ok=True)
     listing = scan(params.data, params.ingest, out, cache)
 
     from meddistill.data.audit import write_audit
@@ -67,8 +72,8 @@ def audit(
 
     with open_ledger(out / study.HISTORY, out / "splits") as ledger:
         found = ingest(listing, params.ingest, params.intensity, ledger, cache)
-    write_rows(found.manifest[COLUMNS], out / "manifest.csv")
-    print(write_audit(found, params.intensity, out / "audit.html"), flush=True)
+    write_rows(with_table_columns(found.manifest[COLUMNS], listing), out / "manifest.csv")
+    print(write_audit(found, params.intensity, out / "audit.html", listing.findings), flush=True)
     found.raise_problems(out / "audit.html")
     print(f"Wrote {out / 'manifest.csv'} and {out / 'audit.html'}")
 

@@ -24,3 +24,12 @@ def inline(image: np.ndarray, longest: int = 224) -> str:
     kind = "png" if picture.mode == "RGBA" else "jpeg"
     picture.save(encoded := io.BytesIO(), kind, quality=88)
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def discard(page: Path) -> None:
+    """Remove a page of ours, so that it can't pass for the result of a run that then fails."""
+    if page.is_file():
+        with page.open("rb") as file:
+            ours = " · meddistill</title>".encode() in file.read(1000)
+        if ours:
+            page.unlink()

@@ -14,7 +14,8 @@ from meddistill.config.file import check, override, parse, render
 from meddistill.config.params import EACH, Params
 from meddistill.data import medmnist
 from meddistill.data.listing import Listing
-from meddistill.data.scan import list_files, scan
+from meddistill.data.scan import scan
+from meddistill.data.source import list_files
 from meddistill.errors import UserError
 from meddistill.suitability import check_suitable, labelled_domains
 
@@ -46,8 +47,8 @@ def compose(data: str | None, recipe: str | None, assignments: Iterable[str]) ->
     return check(values, "the params")
 
 
-def create_study(folder: Path, params: Params) -> None:
-    """Everything is checked before anything is written."""
+def create_study(folder: Path, params: Params) -> str:
+    """Everything is checked before anything is written. Returns how the data is read, where that is known yet."""
     if taken := [name for name in OWN if (folder / name).exists()]:
         raise UserError(f"{folder} already holds {', '.join(taken)}. Choose a new folder.")
     if shutil.which("git") is None:
@@ -73,6 +74,7 @@ def create_study(folder: Path, params: Params) -> None:
     known = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True).returncode == 0
     author = [] if known else ["-c", "user.name=meddistill", "-c", "user.email=meddistill@localhost"]
     _git(folder, *author, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "-m", "Start a meddistill study")
+    return listing.reading
 
 
 def _preview(params: Params) -> Listing:

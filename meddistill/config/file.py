@@ -64,7 +64,7 @@ def override(values: dict[str, Any], assignments: Iterable[str]) -> None:
             raise UserError(f"--set {assignment}: write it as KEY=VALUE, such as students.compact.alpha=0.5")
         # Labels may hold dots, and so may a regular expression's brackets look like YAML.
         *parents, last = key.strip().split(".", 2 if key.startswith("ingest.label_map.") else -1)
-        value = text if last == "group_pattern" and text != "null" else parse(text, f"--set {key}")
+        value = text if last == "group_pattern" and text not in ("null", "''", '""') else parse(text, f"--set {key}")
         section = values
         for parent in parents:
             if not isinstance(section.get(parent), dict):

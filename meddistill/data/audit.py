@@ -1,69 +1,61 @@
 """The audit: what the data holds, what was left out, and what could fool a model."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from meddistill.config.data import Intensity
 from meddistill.data.balance import differences
+from meddistill.data.exhibits import conflicts, copied, families, is_leak, leaks, titles
 from meddistill.data.ingest import Ingested
 from meddistill.data.listing import SPLITS
 from meddistill.data.shortcuts import shortcuts
 from meddistill.data.split import EXCLUDED
-from meddistill.data.store import read_row
 from meddistill.files import write_text
-from meddistill.pages import inline, render
+from meddistill.pages import render
 
-FAMILIES_SHOWN = 12
-PICTURES_A_FAMILY = 8
 IMBALANCED_FROM = 3
 BRIGHTNESS_GAP = 1.3
 MAGIC = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".bmp": "BMP", ".webp": "WEBP", ".tif": "TIFF"}
 
 
-def write_audit(data: Ingested, intensity: Intensity, page: Path) -> str:
-    """Write the page, and return its summary as text."""
+def write_audit(data: Ingested, intensity: Intensity, page: Path, of_source: Sequence[str] = ()) -> str:
+    """Write the page, and return its summary as text. `of_source` are the listing's findings."""
     rows = data.manifest
     counts = ", ".join(f"{(rows['split'] == side).sum():,} {side}" for side in (*SPLITS, EXCLUDED))
     summary = f"{len(rows):,} images in {rows['group'].nunique():,} groups, from {data.reading}. Split: {counts}."
-    findings = _findings(data)
-    left_out = rows[rows["split"] == EXCLUDED]
+    findings = [*of_source, *data.findings, *_findings(data)]
+    left_out = rows[(rows["split"] == EXCLUDED) & (rows["conflict"] == "") & ~is_leak(rows)]
     html = render(
         Path(__file__).with_suffix(".html"),
         summary=summary,
         problems=data.problems,
         findings=findings,
         tables={title: _by_split(rows, column) for title, column in _TABLES.items() if rows[column].any()},
-        conflicts=_families(rows[rows["conflict"] != ""], "conflict", intensity),
-        copies=_families(_copied(rows), "copies", intensity),
+        own_split=rows["given_split"].any(),
+        leaks=leaks(rows, intensity),
+        conflicts=conflicts(rows, intensity),
+        copies=families(rows, intensity),
         lists={
             "Unreadable files": data.unreadable,
-            "Excluded images": dict(zip(_titles(left_out), left_out["note"], strict=True)),
+            "Other excluded images": dict(zip(titles(left_out), left_out["note"], strict=True)),
             "Skipped files": data.skipped,
         },
     )
-    write_text(page, html)
+    write_text(page, html.encode(errors="backslashreplace").decode())  # File names may be in any encoding.
     return "\n".join([summary, *(f"  - {finding}" for finding in findings)])
 
 
 _TABLES = {"Class": "label", "Domain": "domain", "Format": "kind"}
 
 
-def _copied(rows: pd.DataFrame) -> pd.DataFrame:
-    """The rows with a copy in another file."""
-    rows = rows[rows["note"] != "blank"]
-    return rows[rows.groupby("copies")["path"].transform("nunique") > 1]
-
-
 def _findings(data: Ingested) -> list[str]:
     rows, found = data.manifest, []
     labelled = rows[(rows["label"] != "") & (rows["split"] != EXCLUDED)]
-    copied = _copied(rows)
-    if len(copied):
-        found.append(
-            f"{len(copied):,} images form {copied['copies'].nunique():,} families of copies, each on one side."
-        )
+    twins = copied(rows)
+    if len(twins):
+        found.append(f"{len(twins):,} images form {twins['copies'].nunique():,} families of copies, each on one side.")
         for label in sorted(set(rows["label"]) - {""}):
             same = rows[rows["label"] == label]
             if same["copies"].nunique() <= len(same) / 2:
@@ -71,13 +63,13 @@ def _findings(data: Ingested) -> list[str]:
                     f"The {len(same):,} images of {label} are {same['key'].nunique():,} distinct images, "
                     f"in {same['copies'].nunique():,} families of copies."
                 )
-    labelled_copies = copied[(copied["label"] != "") & (copied["conflict"] == "")]
+    labelled_copies = twins[(twins["label"] != "") & (twins["conflict"] == "")]
     if mixed := (labelled_copies.groupby("copies")["label"].nunique() > 1).sum():
         found.append(f"{mixed:,} families of overlapping or cropped images hold two labels, and were kept. Check them.")
-    twins = sorted({" and ".join(sorted(ids)[:4]) for ids in _patients(copied) if len(ids) > 1})
-    if twins:
+    joined = sorted({" and ".join(sorted(ids)[:4]) for ids in _patients(twins) if len(ids) > 1})
+    if joined:
         found.append(
-            f"Sets of patients or groups that share images, and count as one: {len(twins)} ({'; '.join(twins[:5])})."
+            f"Sets of patients or groups that share images, and count as one: {len(joined)} ({'; '.join(joined[:5])})."
         )
     if unknown := (rows["patient"] == "").sum():
         found.append(f"{unknown:,} images have no known patient, so one patient's images may lie on both sides.")
@@ -129,24 +121,3 @@ def _by_split(rows: pd.DataFrame, column: str) -> dict[str, list[tuple[int, int]
         ]
         for value, part in rows.groupby(column)
     }
-
-
-def _titles(rows: pd.DataFrame) -> list[str]:
-    volume = rows["kind"].str.startswith("NIfTI") | (rows["slice"] > 0)
-    return list(rows["name"].where(~volume, rows["name"] + " #" + rows["slice"].astype(str)))
-
-
-def _families(rows: pd.DataFrame, column: str, intensity: Intensity) -> list[dict[str, Any]]:
-    """The families that cross the most labels, patients and given sides come first."""
-    mixed = rows.groupby(column)[["label", "patient", "given_split"]].nunique().sum(axis=1)
-    families = []
-    for name in mixed.sort_values(ascending=False, kind="stable").index[:FAMILIES_SHOWN]:
-        members = rows[rows[column] == name]
-        rank = members.groupby(["label", "patient", "given_split"]).cumcount()
-        shown = members.loc[rank.sort_values(kind="stable").index[:PICTURES_A_FAMILY]]
-        pictures = [
-            {**row, "title": title, "uri": inline(read_row(row, intensity), 128)}
-            for row, title in zip(shown.to_dict("records"), _titles(shown), strict=True)
-        ]
-        families.append({"size": len(members), "pictures": pictures})
-    return families

@@ -1,7 +1,6 @@
 """Great Expectations suites that stop a run on data that can't give a sound result."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,8 @@ from great_expectations import expectations as gxe
 from great_expectations.data_context.types.base import ProgressBarsConfig
 from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
 
-from meddistill.data.listing import SPLITS
+from meddistill.config.paste import flags, paste
+from meddistill.data.listing import SPLITS, some
 from meddistill.errors import UserError
 
 MAX_CLASSES = 200
@@ -45,15 +45,8 @@ def _classes(labelled: pd.DataFrame) -> Iterator[Check]:
     yield (
         labelled,
         gxe.ExpectColumnUniqueValueCountToBeBetween(column="label", min_value=2, max_value=MAX_CLASSES),
-        f"a classifier needs 2 to {MAX_CLASSES} classes, and the data has {len(names)} ({_some(names)}). "
+        f"a classifier needs 2 to {MAX_CLASSES} classes, and the data has {len(names)} ({some(names)}). "
         "Put each class in a folder of its own, or give a label table.",
-    )
-    spelling: dict[str, str] = {}
-    twins = {name: spelling.setdefault(name.casefold(), name) for name in labelled["label"].value_counts().index}
-    yield (
-        pd.DataFrame({"folded": [name.casefold() for name in names]}),
-        gxe.ExpectColumnValuesToBeUnique(column="folded"),
-        f"some labels differ only in letter case. {_paste({a: b for a, b in twins.items() if a != b})}",
     )
     if "train" in set(labelled["given_split"]):
         trained = sorted(set(labelled.loc[labelled["given_split"].isin(["train", ""]), "label"]))
@@ -61,8 +54,9 @@ def _classes(labelled: pd.DataFrame) -> Iterator[Check]:
         yield (
             labelled,
             gxe.ExpectColumnValuesToBeInSet(column="label", value_set=trained),
-            f"the classes don't match between the splits: {_some(strangers)} have no training images. "
-            f"{_paste(_likely_map(trained, strangers))}",
+            f"the classes don't match between the splits: {some(strangers)} have no training images. "
+            f"{paste(label_map=_likely_map(trained, strangers))}\n"
+            "    If they are classes of their own, split anew with ingest.ignore_split: true.",
         )
 
 
@@ -75,27 +69,47 @@ def _sides(labelled: pd.DataFrame) -> Iterator[Check]:
             counts.to_frame(),
             gxe.ExpectColumnValuesToBeBetween(column="group", min_value=MIN_GROUPS_A_CLASS),
             f"too few groups to split: each class needs {MIN_GROUPS_A_CLASS} patients or unrelated images, but "
-            f"{_some(few)}. Add data, or merge or drop classes with ingest.label_map.",
+            f"{some(few)}. Add data, or merge or drop classes with ingest.label_map.",
         )
         if few:
             return
     classes = sorted(set(labelled["label"]))
-    for side in SPLITS:
-        found = used[used["split"] == side]
-        yield (
-            found,
-            gxe.ExpectColumnUniqueValueCountToBeBetween(
-                column="label", min_value=len(classes) if side == "train" else 2
-            ),
-            f"{side} is left with no usable image of {_some(sorted(set(classes) - set(found['label'])))}. "
-            "The audit shows what was excluded. Add data or, if patients became known after the split was made, "
-            "start a fresh one with another ingest.seed.",
-        )
+    absent = {side: sorted(set(classes) - set(used.loc[used["split"] == side, "label"])) for side in SPLITS}
+    yield (
+        used.groupby("label")["split"].nunique().reindex(classes, fill_value=0).to_frame(),
+        gxe.ExpectColumnValuesToBeBetween(column="split", min_value=len(SPLITS)),
+        _unmeasured(labelled, {side: names for side, names in absent.items() if names}),
+    )
     yield (
         used.groupby("group")["split"].nunique().to_frame(),
         gxe.ExpectColumnValuesToBeBetween(column="split", max_value=1),
         "a group lies on two sides of the split. This is a bug in meddistill: please report it.",
     )
+
+
+def _unmeasured(labelled: pd.DataFrame, absent: dict[str, list[str]]) -> str:
+    """Why a class can't be learnt or measured, and the ways on."""
+    lacks = "; ".join(f"{side} has no usable image of {some(names)}" for side, names in absent.items())
+    names = sorted({name for own in absent.values() for name in own})
+    lost = labelled[labelled["label"].isin(names) & ~labelled["split"].isin(SPLITS)]
+    cause = f" {len(lost):,} of its images are excluded, and the audit says why." if len(lost) else ""
+    if labelled["given_split"].any():
+        ways = [
+            f"leave your own split and draw one with every class on every side: {flags(ignore_split=True)}",
+            "or keep your split, and add to that side some patients of the class that no model has trained on",
+        ]
+    else:
+        ways = [
+            "add patients of that class",
+            "or, if patients became known after the split was made, draw a fresh one with another ingest.seed",
+        ]
+    if labelled["label"].nunique() - len(names) >= 2:
+        ways.append(
+            f"or keep the split, and go without the class: add {json.dumps(dict.fromkeys(names), ensure_ascii=False)} "
+            "to ingest.label_map"
+        )
+    listed = "".join(f"\n      {way}" for way in ways)
+    return f"{lacks}, so a model's figures would not cover every class.{cause} To go on,{listed}"
 
 
 def _own(used: pd.DataFrame, extra: list[dict[str, Any]]) -> Iterator[Check]:
@@ -121,15 +135,3 @@ def _likely_map(trained: list[str], strangers: list[str]) -> dict[str, str | Non
         if stranger not in mapping and stranger not in mapping.values():
             mapping[stranger] = None
     return mapping
-
-
-def _paste(mapping: dict[str, Any]) -> str:
-    text = json.dumps(mapping, ensure_ascii=False)
-    return (
-        f"If this is what you mean, put it under `ingest` in params.yaml:\n      label_map: {text}\n"
-        f"    or pass it to `init` or `audit`:\n      --set {shlex.quote(f'ingest.label_map={text}')}"
-    )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (", …" if len(names) > 10 else "") if names else "none"

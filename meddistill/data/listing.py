@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,8 @@ class Entry:
     """Why the file is not used, if it isn't."""
     digest: str = ""
     """Of the content; empty for a file that is missing or skipped."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """The other cells of its row in the label table, each with its column's name."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Listing:
     reading: str
     """How the source was understood, in words."""
     entries: list[Entry]
+    findings: tuple[str, ...] = ()
+    """What the audit should say about the source."""
 
     def save(self, path: Path) -> None:
         write_text(path, json.dumps(vars(self), default=vars))
@@ -39,7 +44,10 @@ class Listing:
     @classmethod
     def load(cls, path: Path) -> "Listing":
         values = read_json(path)
-        return cls(values["root"], values["reading"], [Entry(**entry) for entry in values["entries"]])
+        entries = [
+            Entry(**entry | {"columns": tuple(map(tuple, entry.get("columns", ())))}) for entry in values["entries"]
+        ]
+        return cls(values["root"], values["reading"], entries, tuple(values.get("findings", ())))
 
 
 def split_named(name: str) -> str:
@@ -48,3 +56,15 @@ def split_named(name: str) -> str:
     if match is None:
         return ""
     return next((split for split in SPLITS if match[1].startswith(split)), "val")
+
+
+def split_within(name: str) -> str:
+    """The one split among the words of a name such as `train_labels` or `ISIC2019_Test`; otherwise empty."""
+    found = set(map(split_named, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))) - {""}
+    return found.pop() if len(found) == 1 else ""
+
+
+def some(names: Iterable[str], most: int = 10) -> str:
+    """The first names, for a message."""
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "") or "none"

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from meddistill.config.ingest import Ingest
-from meddistill.data import demo, medmnist, table
-from meddistill.data.folders import read_folders
+from meddistill.data import demo, medmnist
 from meddistill.data.listing import Entry, Listing
 from meddistill.data.memo import Memo
+from meddistill.data.source import list_files
 from meddistill.errors import UserError
 from meddistill.files import digest, file_digest
 from meddistill.progress import progress
@@ -20,7 +20,7 @@ def scan(source: str | None, settings: Ingest, home: Path, cache: Path, base: Pa
     path = _locate(source, home.absolute(), base)
     with Memo(cache / "hashes.db") as memo:
         hashes = _Hashes(memo)
-        if path.suffix.lower() == ".npz":
+        if path.suffix.lower() == ".npz" and path.is_file():
             folder = home.absolute() / "unpacked" / hashes.of(path)
             if not folder.exists():
                 medmnist.unpack(path, folder)
@@ -29,31 +29,6 @@ def scan(source: str | None, settings: Ingest, home: Path, cache: Path, base: Pa
         entries = [hashes.added_to(entry) for entry in progress(listing.entries, "Hashing")]
         memo.keep(hashes.used)
     return replace(listing, entries=entries)
-
-
-def list_files(path: Path, settings: Ingest) -> Listing:
-    _require(path)
-    if path.is_dir() and settings.layout is None:
-        # Reading the folders instead would lose the table's patients, and with them the sound split.
-        tables = [file for file in sorted(path.iterdir()) if file.is_file() and table.is_label_table(file)]
-        if len(tables) > 1:
-            names = ", ".join(file.name for file in tables)
-            raise UserError(f"{path} holds several label tables ({names}). Give one of them as the data.")
-        path = tables[0] if tables else path
-    if path.is_dir():
-        listing = read_folders(path, settings.layout)
-    elif path.suffix.lower() in table.SUFFIXES:
-        listing = table.read_table(path)
-    else:
-        raise UserError(f"{path} is not a folder, a label table (.csv, .tsv, .xlsx) or a MedMNIST .npz.")
-    if all(entry.skipped for entry in listing.entries):
-        raise UserError(f"{path} holds no images (PNG, JPEG, TIFF, BMP, WebP, DICOM or NIfTI).")
-    return listing
-
-
-def _require(path: Path) -> None:
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Give a folder of images or a label table as the data.")
 
 
 def _locate(source: str | None, home: Path, base: Path) -> Path:
@@ -65,7 +40,6 @@ def _locate(source: str | None, home: Path, base: Path) -> Path:
     path = (base / Path(source).expanduser()).resolve()
     if home.resolve().is_relative_to(path):
         raise UserError(f"the outputs would be written among the images in {path}. Put them in a folder outside it.")
-    _require(path)
     return path
 
 

@@ -1,133 +1,128 @@
-"""Label tables as people save them: CSV, TSV or xlsx. Every cell stays text."""
+"""Label tables as people publish and save them. Every cell stays text."""
 
-import csv
-import io
 import os
-import re
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
 
-from meddistill.data.listing import MAX_FILES, Entry, Listing, split_named
+from meddistill.config.ingest import Ingest
+from meddistill.config.paste import NeedsSetting
+from meddistill.data.columns import Table, likely_group
+from meddistill.data.finder import Finder
+from meddistill.data.labels import number
+from meddistill.data.listing import MAX_FILES, Entry, Listing, some, split_named
 from meddistill.errors import UserError, bullets
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
-MAX_BYTES = 500_000_000
-HEADER_WITHIN_ROWS = 50
-# Header cells are compared by their letters alone. A column's own name beats its other names.
-COLUMNS = {
-    "path": ("file", "filename", "filepath", "image", "imagepath"),
-    "label": ("class", "diagnosis"),
-    "group": ("groupid", "patient", "patientid", "subject", "subjectid"),
-    "domain": ("site", "hospital"),
-    "split": (),
-}
+FAULTS_SHOWN = 10
 
 
-class NoHeader(UserError):
-    pass
+class _Row(NamedTuple):
+    number: int
+    entry: Entry
+    """Its path is still the cell."""
 
 
-def read_table(path: Path) -> Listing:
-    columns, header, rows = _find_header(path)
-    entries, faults = [], []
-    for number, cells in rows:
+def read_tables(tables: list[Table], finder: Finder, settings: Ingest) -> Listing:
+    """One table, or one for each split, which its name then gives."""
+    entries: dict[Entry, Entry] = {}
+    for table in tables:
+        rows = _rows(table, table.split(finder.root) if len(tables) > 1 else "", settings.unknown)
+        found = _located(table, rows, finder, settings)
+        _refuse_unused_patients(table, [row.entry for row in rows], settings)
+        for entry in found:
+            entries.setdefault(replace(entry, columns=()), entry)
+    used = ", ".join(
+        f"{role} from `{tables[0].header[index] or index + 1}`" for role, index in tables[0].places.items()
+    )
+    names = " and ".join(str(table.path.relative_to(finder.root)) for table in tables)
+    return Listing(str(finder.root), f"the table{'s' * (len(tables) > 1)} {names}: {used}", list(entries.values()))
+
+
+def _rows(table: Table, split: str, unknown: list[str]) -> list[_Row]:
+    header, blanks = table.header, set(map(number, unknown))
+    others = [index for index, name in enumerate(header) if name and index not in table.places.values()]
+    rows, faults = [], []
+    for line, cells in table.rows:
         if not any(cells) or cells == header:
             continue
-        row = {name: cells[index] if index < len(cells) else "" for name, index in columns.items()}
-        split = row.pop("split", "")
+        cells += [""] * (len(header) - len(cells))
+        path = cells[table.places["path"]]
+        if blanks:
+            cells = ["" if number(cell) in blanks else cell for cell in cells]
+        said = {"label": ""} | {role: cells[index] for role, index in table.places.items()}
+        side = said.get("split") or split
         if any(cells[len(header) :]):
-            faults.append(f"row {number} has more cells than the header: quote cells that hold the separator")
-        elif not row["path"]:
-            faults.append(f"row {number} has no path: fill it in or delete the row")
-        elif split and not split_named(split):
-            faults.append(f"row {number}: the split `{split}` must be train, val, test or empty")
+            faults.append(f"row {line} has more cells than the header: quote cells that hold the separator")
+        elif not path:
+            faults.append(f"row {line} has no path: fill it in or delete the row")
+        elif "\n" in path or "\n" in said["label"]:
+            faults.append(f"row {line} has a line break in its path or label: look for an unclosed quote")
+        elif side and not split_named(side):
+            faults.append(
+                f"row {line}: the split `{side}` must be train, val, test or empty "
+                "(`split: null` in ingest.columns leaves the column out)"
+            )
         else:
-            row["path"] = os.path.normpath(path.parent / row["path"].replace("\\", "/"))
-            entries.append(Entry(**row, split=split_named(split)))
-        if len(entries) > MAX_FILES:
-            raise UserError(f"{path} has more than {MAX_FILES:,} rows: use a part of it")
+            group, columns = said.get("group") or said.get("case", ""), tuple((header[n], cells[n]) for n in others)
+            entry = Entry(path, said["label"], group, said.get("domain", ""), split_named(side), columns=columns)
+            rows.append(_Row(line, entry))
+        if len(rows) + len(faults) > MAX_FILES:
+            raise UserError(f"{table.path} has more than {MAX_FILES:,} rows: use a part of it")
+    _refuse(table, faults)
+    return rows
+
+
+def _located(table: Table, rows: list[_Row], finder: Finder, settings: Ingest) -> list[Entry]:
+    """The entries with their files. One whose file is missing keeps the path that it would have."""
+    base, split = table.path.parent, table.split(finder.root)
+    found = [finder.find(entry.path, base, {entry.label, entry.group, entry.split or split}) for _, entry in rows]
+    meant = {row.entry.path: own.paths[0] for row, own in zip(rows, found, strict=True) if own.paths}
+    claims = Counter(meant.values())
+    entries, missing, faults = [], [], []
+    for (line, entry), (paths, moved) in zip(rows, found, strict=True):
+        if len(paths) > 1:
+            names = some(str(path.relative_to(finder.root)) for path in paths[:3])
+            faults.append(f"row {line}: `{entry.path}` could be {names}. Give its folder and extension too")
+        elif not paths or (moved and claims[paths[0]] > 1):
+            missing.append(f"`{entry.path}`")
+            entries.append(replace(entry, path=os.path.normpath(base / entry.path.replace("\\", "/"))))
+        elif paths[0].is_dir():
+            group = entry.group or str(paths[0].relative_to(finder.root))
+            entries += [replace(entry, path=str(path), group=group) for path in finder.inside(paths[0])]
+        else:
+            entries.append(replace(entry, path=str(paths[0])))
+    _refuse(table, faults)
+
+    if missing and (len(missing) == len(rows) or (len(missing) > FAULTS_SHOWN and not settings.skip_unreadable)):
+        held = some((str(path.relative_to(finder.root)) for path in finder.images), 2)
+        why = (
+            f"{len(missing):,} of the {len(rows):,} images in {table.path} were not found: {some(missing, 2)}.\n"
+            f"  They were looked for as paths from {base}, and by name anywhere under {finder.root}.\n"
+            f"  The images there are: {held}."
+        )
+        if len(missing) < len(rows):
+            raise NeedsSetting(f"{why} Add the missing files, or go on without them.", skip_unreadable=True)
+        raise UserError(
+            f"{why}\n  Put the table in a folder above the images, or check that "
+            f"`{table.header[table.places['path']]}` names them (ingest.columns)."
+        )
+    return entries
+
+
+def _refuse_unused_patients(table: Table, entries: list[Entry], settings: Ingest) -> None:
+    if {"group", "case"} & {*table.places, *settings.columns} or settings.group_pattern or not entries:
+        return
+    entries = list({entry.path: entry for entry in entries}.values())
+    cells = {name: [entry.columns[n][1] for entry in entries] for n, (name, _) in enumerate(entries[0].columns)}
+    if name := likely_group(cells, set()):
+        raise NeedsSetting(
+            f"in {table.path}, several images share a `{name}`, and should then stay on one side of the split. "
+            "If they need not, put `group: null` in ingest.columns.",
+            columns={**settings.columns, "group": name},
+        )
+
+
+def _refuse(table: Table, faults: list[str]) -> None:
     if faults:
-        raise UserError(f"{path} can't be read:{bullets(faults)}")
-    used = ", ".join(f"{name} from `{header[index]}`" for name, index in columns.items())
-    return Listing(str(path.parent), f"the table {path.name}: {used}", list(dict.fromkeys(entries)))
-
-
-def is_label_table(path: Path) -> bool:
-    """False for other tables. A table that can't be decoded raises, as it may be the one with the patients."""
-    if path.suffix.lower() not in (".csv", ".tsv", ".xlsx") or path.name.startswith((".", "~$")):
-        return False
-    try:
-        _find_header(path)
-    except NoHeader:
-        return False
-    return True
-
-
-def _find_header(path: Path) -> tuple[dict[str, int], list[str], Iterator[tuple[int, list[str]]]]:
-    if path.stat().st_size > MAX_BYTES:
-        raise UserError(f"{path} is past the limit of {MAX_BYTES:,} bytes for a label table: use a part of it")
-    for grid in _sheets(path) if path.suffix.lower() == ".xlsx" else _separations(path):
-        rows = enumerate(([cell.strip() for cell in cells] for cells in grid), start=1)
-        for _, header in islice(rows, HEADER_WITHIN_ROWS):
-            places = _places(header)
-            if places["path"] and places["label"]:
-                for name, found in places.items():
-                    if len(found) > 1:
-                        twins = " and ".join(f"`{header[index]}`" for index in found)
-                        raise UserError(f"{path}: {twins} could each be the {name}. Call just one `{name}`.")
-                return {name: found[0] for name, found in places.items() if found}, header, rows
-    raise NoHeader(
-        f"{path} has no header row with the columns `path` and `label` (optional: `group`, `domain`, `split`). "
-        "Add one, with cells separated by commas, semicolons or tabs."
-    )
-
-
-def _places(header: list[str]) -> dict[str, list[int]]:
-    words = [re.sub("[^a-z0-9]", "", cell.lower()) for cell in header]
-    return {
-        name: [index for index, word in enumerate(words) if word in ((name,) if name in words else others)]
-        for name, others in COLUMNS.items()
-    }
-
-
-def _separations(path: Path) -> Iterator[Iterator[list[str]]]:
-    """The text split by each usual separator. The one that reveals the header is the right one."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not in the UTF-8 encoding. Save it as “CSV UTF-8” or as .xlsx.") from error
-    for separator in ",;\t|":
-        yield _rows(path, text, separator)
-
-
-def _rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        yield from reader
-    except csv.Error as error:
-        raise UserError(f"{path}, row {reader.line_num}: {error}. Look for an unclosed quote.") from error
-
-
-def _sheets(path: Path) -> Iterator[Iterator[list[str]]]:
-    import openpyxl
-
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    except (BadZipFile, KeyError, OSError) as error:
-        raise UserError(f"{path} is not an Excel workbook. Save it again as .xlsx or .csv.") from error
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()
-        yield ([_shown(cell) for cell in row] for row in sheet.iter_rows())
-
-
-def _shown(cell: Any) -> str:
-    """A cell as Excel shows it, so that an id formatted as 007 stays 007."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value)
+        more = [f"and {len(faults) - FAULTS_SHOWN:,} more rows"] if len(faults) > FAULTS_SHOWN else []
+        raise UserError(f"{table.path} can't be read:{bullets(faults[:FAULTS_SHOWN] + more)}")

@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import nibabel
 import numpy as np
 import pandas as pd
@@ -6,6 +9,7 @@ from helpers import SHARED, fill, ingested, needs_shared, save, texture
 from hypothesis import given
 from hypothesis import strategies as st
 
+from meddistill import cli
 from meddistill.config.data import Intensity, Preprocess
 from meddistill.data.audit import write_audit
 from meddistill.data.dataset import Dataset, build_dataset
@@ -37,13 +41,11 @@ def test_mismatched_classes_come_with_a_label_map_that_works(tmp_path):
     [
         (["a"], 6, "needs 2 to 200 classes"),
         (["a", "b"], 2, "too few groups"),
-        (["x/a", "y/A", "x/b", "y/b"], 4, "letter case"),
+        (["train/a", "train/b", "train/c", "test/a", "test/b"], 6, "test has no usable image of c"),
     ],
 )
 def test_unsound_data_has_one_problem_and_leaves_no_split(tmp_path, folders, each, cause):
-    (problem,) = ingested(
-        fill(tmp_path / "in", folders, each), tmp_path / "work", layout="any/label" if "/" in folders[0] else None
-    ).problems
+    (problem,) = ingested(fill(tmp_path / "in", folders, each), tmp_path / "work").problems
     assert cause in problem and not (tmp_path / "work" / "splits").exists()
 
 
@@ -84,6 +86,38 @@ def test_the_audit_names_a_shortcut_and_keeps_names_as_text(tmp_path):
     summary = write_audit(ingested(root, tmp_path / "work", find_copies=False), Intensity(), tmp_path / "audit.html")
     assert "The image size alone tells large" in summary and "brightness alone" not in summary
     assert "<b>small" not in (page := (tmp_path / "audit.html").read_text()) and "&lt;b&gt;small" in page
+
+
+def test_each_way_on_from_a_side_that_lacks_a_class_works(tmp_path):
+    root = fill(tmp_path / "in", ["train/a", "train/b", "train/c", "val/a", "val/b", "val/c", "test/a", "test/b"], 3)
+    (problem,) = ingested(root, tmp_path / "work", find_copies=False).problems
+    assert "--set ingest.ignore_split=true" in problem and '{"c": null}' in problem
+    for way in ({"ignore_split": True}, {"label_map": {"c": None}}):
+        assert not ingested(root, tmp_path / "work", find_copies=False, **way).problems
+
+
+def test_the_page_names_both_files_of_every_leak_and_conflict(tmp_path):
+    root = fill(tmp_path / "in", ["train/a", "train/b", "test/a", "test/b"], each=24)
+    for number in range(15):
+        shutil.copy(root / f"test/a/i{number}.png", root / f"train/a/leak{number}.png")
+        shutil.copy(root / f"train/b/i{number}.png", root / f"train/a/wrong{number}.png")
+    cli.audit(str(root), tmp_path / "out", ["ingest.find_copies=false"])
+    page = (tmp_path / "out/audit.html").read_text()
+
+    def pairs(section):
+        items = re.findall("<li>(.*)</li>", page.partition(f'id="{section}"')[2].partition("</section>")[0])
+        return {tuple(re.findall(r"\w+/\w/\w+\.png", item)) for item in items}
+
+    assert pairs("leaks") == {(f"train/a/leak{n}.png", f"test/a/i{n}.png") for n in range(15)}
+    assert pairs("conflicts") == {(f"train/a/wrong{n}.png", f"train/b/i{n}.png") for n in range(15)}
+
+
+def test_a_failed_audit_leaves_no_earlier_result(table, tmp_path):
+    cli.audit(str(table), tmp_path, ["ingest.find_copies=false"])
+    assert list(read_rows(tmp_path / "manifest.csv").columns[-3:]) == ["x", "y", "radius"]
+    with pytest.raises(UserError):
+        cli.audit(str(table), tmp_path, ["ingest.columns.label=nothing"])
+    assert not (tmp_path / "audit.html").exists() and not (tmp_path / "manifest.csv").exists()
 
 
 @given(st.lists(st.text("=+-@'01.NA ,\"é", max_size=5), min_size=1))

@@ -65,7 +65,7 @@ def _findings(data: Ingested) -> list[str]:
                 )
     labelled_copies = twins[(twins["label"] != "") & (twins["conflict"] == "")]
     if mixed := (labelled_copies.groupby("copies")["label"].nunique() > 1).sum():
-        found.append(f"{mixed:,} families of overlapping or cropped images hold two labels, and were kept. Check them.")
+        found.append(f"Families of overlapping or cropped images that hold two labels, and were kept: {mixed:,}.")
     joined = sorted({" and ".join(sorted(ids)[:4]) for ids in _patients(twins) if len(ids) > 1})
     if joined:
         found.append(

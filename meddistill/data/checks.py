@@ -92,7 +92,7 @@ def _unmeasured(labelled: pd.DataFrame, absent: dict[str, list[str]]) -> str:
     lacks = "; ".join(f"{side} has no usable image of {some(names)}" for side, names in absent.items())
     names = sorted({name for own in absent.values() for name in own})
     lost = labelled[labelled["label"].isin(names) & ~labelled["split"].isin(SPLITS)]
-    cause = f" {len(lost):,} of its images are excluded, and the audit says why." if len(lost) else ""
+    cause = f" The audit lists {len(lost):,} such images that are excluded." if len(lost) else ""
     if labelled["given_split"].any():
         ways = [
             f"leave your own split and draw one with every class on every side: {flags(ignore_split=True)}",
@@ -108,7 +108,7 @@ def _unmeasured(labelled: pd.DataFrame, absent: dict[str, list[str]]) -> str:
             f"or keep the split, and go without the class: add {json.dumps(dict.fromkeys(names), ensure_ascii=False)} "
             "to ingest.label_map"
         )
-    listed = "".join(f"\n      {way}" for way in ways)
+    listed = "".join(f"\n      - {way}" for way in ways)
     return f"{lacks}, so a model's figures would not cover every class.{cause} To go on,{listed}"
 
 

@@ -62,7 +62,8 @@ def refuse_spellings(counts: Counter[str], settings: Ingest) -> None:
     """`counts` are of the labels after label_map, in which the user may also keep two spellings apart."""
     spellings = defaultdict(list)
     for label, _ in counts.most_common():
-        words = re.sub(r"(?<=[^\W\d])[ _.-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])|(?<=[^\W\d])\.$", "", _visible(label))
+        shown = unicodedata.normalize("NFKC", _visible(label))
+        words = re.sub(r"(?<=[^\W\d])[ _.-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d])|(?<=[^\W\d])\.$", "", shown)
         spellings[number(SYNONYMS.get(words.casefold(), words.casefold()))].append(label)
     twins = [own for own in spellings.values() if len(own) > 1 and not set(own) <= settings.label_map.keys()]
     if twins:

@@ -64,7 +64,7 @@ class _Named(NamedTuple):
     path: str
     """Relative to the root."""
     name: str
-    """Of its group's folder, or else of the file."""
+    """The name that may hold an id: of a folder, or of the file."""
 
 
 def find_patients(listing: Listing, pattern: str | None) -> Listing:
@@ -80,9 +80,12 @@ def find_patients(listing: Listing, pattern: str | None) -> Listing:
     images = _without_known_dicom(images)
     stated = _stated(images)
     findings = []
-    for grouped in (True, False) if pattern is None else ():
-        rest = [image for image in images if image.entry.path not in stated and bool(image.entry.group) == grouped]
-        findings += _refuse_unstated(rest, len(images))
+    if pattern is None:
+        rest = [image for image in images if image.entry.path not in stated]
+        loose = [image for image in rest if not image.entry.group]
+        by_folder = [image._replace(name=image.path.split("/")[-2]) for image in loose if "/" in image.path]
+        for named in ([image for image in rest if image.entry.group], by_folder, loose):
+            findings += _refuse_unstated(named, len(images))
     if not stated:
         return replace(listing, findings=(*listing.findings, *findings))
     entries = [replace(entry, group=stated.get(entry.path, entry.group)) for entry in listing.entries]

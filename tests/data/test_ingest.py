@@ -21,11 +21,13 @@ def sides(data):
     return data.manifest.set_index("name")["split"]
 
 
-def test_a_class_missing_from_validation_shifts_no_label(tmp_path):
-    root = fill(tmp_path / "in", ["train/1", "train/10", "train/2", "val/1", "val/2", "test/1", "test/2"], each=2)
+def test_a_class_missing_from_one_side_shifts_no_label(tmp_path):
+    root = fill(
+        tmp_path / "in", [*(f"{side}/{n}" for side in ("train", "val") for n in (1, 10, 2)), "test/1", "test/2"], each=2
+    )
     build_dataset(ingested(root, tmp_path / "work").manifest, tmp_path / "set", Preprocess(), Intensity())
     data = Dataset(tmp_path / "set")
-    assert {data.classes[label] for label in data.labels[data.select("val")]} == {"1", "2"}
+    assert {data.classes[label] for label in data.labels[data.select("test")]} == {"1", "2"}
 
 
 def test_mismatched_classes_come_with_a_label_map_that_works(tmp_path):

@@ -67,18 +67,22 @@ class Glance:
 def open_table(path: Path, named: dict[Any, Any]) -> Table | None:
     """None unless it has every column in `named`, and a path and a label where `named` is silent on them."""
     wanted = {role for role, name in named.items() if name} | {"path", "label"} - named.keys()
+    if all(re.fullmatch("[1-9][0-9]{0,3}", named.get(role, "")) for role in wanted):
+        return _without_header(path, {role: int(name) - 1 for role, name in named.items() if name})
     for rows in sheets(path):
         for _, header in islice(rows, HEADER_WITHIN_ROWS):
             places = _places(header, named)
             if any(header) and wanted <= places.keys():
                 _refuse_twins(path, header, places, named)
                 return Table(path, header, {role: found[0] for role, found in places.items()}, rows)
-    if all(re.fullmatch("[1-9][0-9]{0,3}", named.get(role, "")) for role in wanted):
-        numbers = {role: int(named[role]) - 1 for role in named if role in wanted}
-        for rows in sheets(path):
-            first = next((row for row in rows if any(row[1])), (0, []))
-            if len(first[1]) > max(numbers.values()):
-                return Table(path, _titled([""] * len(first[1])), numbers, chain([first], rows))
+    return None
+
+
+def _without_header(path: Path, places: dict[str, int]) -> Table | None:
+    for rows in sheets(path):
+        first = next((row for row in rows if any(row[1])), (0, []))
+        if len(first[1]) > max(places.values()):
+            return Table(path, _titled([""] * len(first[1])), places, chain([first], rows))
     return None
 
 
@@ -218,7 +222,7 @@ def _places(header: list[str], named: dict[Any, Any]) -> dict[str, list[int]]:
 
 def _refuse_twins(path: Path, header: list[str], places: dict[str, list[int]], named: dict[Any, Any]) -> None:
     for role, found in places.items():
-        names = [header[index] for index in found]
+        names = [_titled(header)[index] for index in found]
         why = f"{path}: {' and '.join(f'`{name}`' for name in names)} could each be the {role}."
         if len(set(names)) < len(names):
             raise UserError(f"{why} Rename one of them.")

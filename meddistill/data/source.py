@@ -1,7 +1,6 @@
 """Reading a folder or a table: which table holds the labels, and every setting that the source still needs."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,7 +69,7 @@ def _read(path: Path, finder: Finder, settings: Ingest) -> Listing:
         raise UserError(f"{path} holds no images (PNG, JPEG, TIFF, BMP, WebP, DICOM or NIfTI).")
     if tables:
         refuse_not_known({entry.label for entry in listing.entries}, settings)
-    classes = Counter(entry.label for entry in choose(listing.entries, settings) if entry.label and not entry.skipped)
+    classes = {entry.label for entry in choose(listing.entries, settings) if entry.label and not entry.skipped}
     if not tables or not ({"group", "case"} & tables[0].places.keys()):
         if tables and not settings.group_pattern:
             _refuse_patients_elsewhere(tables[0].path, others)
@@ -79,7 +78,7 @@ def _read(path: Path, finder: Finder, settings: Ingest) -> Listing:
     findings = [f"The table {other.path.name} also names images, and is not used." for other in others]
     if tables and path.is_dir():
         findings += _unlisted(listing, finder)
-    reading = f"{listing.reading}. Classes: {some((f'{name} ({classes[name]:,})' for name in sorted(classes)), 20)}"
+    reading = f"{listing.reading}. Classes: {some(sorted(classes), 20)}"
     return replace(listing, reading=reading, findings=(*listing.findings, *findings))
 
 

@@ -142,7 +142,7 @@ def test_tables_that_name_no_image_are_left_alone(tmp_path):
     lay(tmp_path, [f"{'ab'[n % 2]}/{n}.png" for n in range(24)])
     write(tmp_path / "log.csv", "epoch,loss", *(f"{n},0.{n}" for n in range(12)))
     write(tmp_path / "classes.txt", "a", "b")
-    assert listed(tmp_path).reading == "folders as label. Classes: a (12), b (12)"
+    assert listed(tmp_path).reading == "folders as label. Classes: a, b"
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])

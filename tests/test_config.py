@@ -4,9 +4,7 @@ import pytest
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
 
-from meddistill.config import data, params, training
 from meddistill.config.file import check, load, parse, render
 from meddistill.config.params import Params
 from meddistill.errors import UserError
@@ -70,7 +68,6 @@ def test_params_as_windows_saves_them(tmp_path, encoding):
 
 def test_the_manual_lists_every_key():
     manual = (ROOT / "docs" / "params.md").read_text()
-    sections = [kind for module in (data, params, training) for kind in vars(module).values() if isinstance(kind, type)]
-    fields = [kind.model_fields for kind in sections if issubclass(kind, BaseModel)]
-    keys = {field.alias or name for own in fields for name, field in own.items()}
+    schema = Params.model_json_schema()
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
     assert {key for key in keys if f"`{key}`" not in manual} == set()

@@ -57,11 +57,11 @@ teachers:
     lr: 0.0025
     optimizer: muon
 select_teacher:
-  criteria: []                  # Teachers are ordered by their mean rank over these; empty is `metric`.
+  criteria: []                  # Teachers are ordered by their mean rank over these; empty is the validation score.
   benign_classes: []            # For missed_cancers: the other classes count as cancers.
 sources:
   best:
-    from: models/ranking/1      # models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME.
+    from: models/ranking/best   # models/ranking/best, models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME.
     views: null                 # null banks a map of each image, which serves any view; N banks N fixed views.
 students:
   compact:
@@ -76,7 +76,7 @@ students:
     alpha: 0.3                  # The labels' share of the loss; the teacher has the rest.
     feature_weight: 12          # Weight of regressing the teacher's features.
 evaluate:
-  int8_max_drop: 0.005          # Ship int8 if it costs less of `metric` than this; null never does.
+  int8_max_drop: 0.005          # Ship int8 unless it clearly costs more than this; null never does.
 explain:
   per_class: 3                  # Heatmaps for each class.
   errors: 6                     # Heatmaps for the most confident errors.

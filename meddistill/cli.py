@@ -164,7 +164,7 @@ def serve(model: Model, port: Port = 8000) -> None:
 def rollback() -> None:
     """Make the last champion the champion again."""
     from meddistill.config.file import load
-    from meddistill.tracking.registry import roll_back
+    from meddistill.tracking.champion import roll_back
 
     name = load(study.PARAMS).name
     print(f"models:/{name}@champion is now version {roll_back(name)}.")
@@ -174,7 +174,7 @@ def rollback() -> None:
 def promote(version: Annotated[int, typer.Argument(min=1, help="Its number in the registry.")]) -> None:
     """Make a registered version the champion."""
     from meddistill.config.file import load
-    from meddistill.tracking.registry import promote_by_hand
+    from meddistill.tracking.champion import promote_by_hand
 
     name = load(study.PARAMS).name
     promote_by_hand(name, str(version), "Made champion by `meddistill promote`.")

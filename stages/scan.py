@@ -13,6 +13,7 @@ from meddistill.data.scan import scan
 from meddistill.errors import UserError
 from meddistill.files import digest, file_digest, write_text
 from meddistill.fingerprint import fingerprint
+from meddistill.pages import discard
 from meddistill.suitability import check_suitable
 from meddistill.tracking import store
 
@@ -26,7 +27,11 @@ USUAL_SIZE = 224
 def main(params: Params) -> None:
     migration.migrate()
     home = study.home()
-    listing = scan(params.data, params.ingest, home / "data", home / study.CACHE, base=home)
+    try:
+        listing = scan(params.data, params.ingest, home / "data", home / study.CACHE, base=home)
+    except UserError:
+        discard(study.AUDIT)  # It would still say that all is well.
+        raise
     check_suitable(params, listing)
     with Memo(home / study.CACHE / "models.db") as checked:
         _claim_name(params.name, checked)

@@ -19,7 +19,7 @@ PRIVATE_STUDENTS = ("compact", "dcsnet", "autoeus", "cnn")
 
 class Evaluate(Section):
     int8_max_drop: float | None = Field(0.005, ge=0, le=1)
-    """Ship int8 if it costs less of `metric` than this; null never does."""
+    """Ship int8 unless it clearly costs more than this; null never does."""
 
 
 class Explain(Section):
@@ -57,7 +57,7 @@ class Params(Section):
         min_length=1,
     )
     select_teacher: SelectTeacher = SelectTeacher()
-    sources: dict[Name, Source] = Field({"best": Source.model_validate({"from": f"{ALL_TEACHERS}/1"})}, min_length=1)
+    sources: dict[Name, Source] = Field({"best": Source.model_validate({"from": BEST_TEACHERS})}, min_length=1)
     students: dict[Name, Student] = Field({"compact": Student()}, min_length=1)
     evaluate: Evaluate = Evaluate()
     explain: Explain = Explain()

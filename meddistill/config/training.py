@@ -33,7 +33,7 @@ class Training(Section):
     model: str = "compact"
     """compact, dcsnet, autoeus, cnn, cct or any timm model."""
     pretrained: bool | str = Field(True, union_mode="left_to_right")
-    """For timm models: true, false or a .safetensors file."""
+    """true (for timm models), false or a .safetensors file."""
     size: Side | None = None
     """The side that the model works at; null is the stored side."""
     domains: list[Text] = []
@@ -77,7 +77,7 @@ class Teacher(Training):
 
 class SelectTeacher(Section):
     criteria: list[Metric | Literal["missed_cancers", "parameters"]] = []
-    """Teachers are ordered by their mean rank over these; empty is `metric`."""
+    """Teachers are ordered by their mean rank over these; empty is the validation score."""
     benign_classes: list[Text] = []
     """For missed_cancers: the other classes count as cancers."""
 
@@ -90,7 +90,7 @@ class SelectTeacher(Section):
 
 class Source(Section):
     origin: str = Field(alias="from")
-    """models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME."""
+    """models/ranking/best, models/ranking/N, models/ranking (all), models/teachers/NAME or models/students/NAME."""
     views: int | None = Field(None, ge=1, le=256)
     """null banks a map of each image, which serves any view; N banks N fixed views."""
     teachers: list[Name] = []

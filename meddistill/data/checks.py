@@ -20,7 +20,7 @@ MIN_GROUPS_A_CLASS = 3
 Check = tuple[pd.DataFrame, Any, str]
 
 
-def problems(manifest: pd.DataFrame, extra: list[dict[str, Any]]) -> list[str]:
+def problems(manifest: pd.DataFrame, extra: list[dict[str, Any]], from_format_1: bool) -> list[str]:
     """What is wrong, each with its fix. A suite runs only if those before it pass, as one fault causes many."""
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
@@ -28,7 +28,7 @@ def problems(manifest: pd.DataFrame, extra: list[dict[str, Any]]) -> list[str]:
     whole = batches.add_batch_definition_whole_dataframe("whole")
     labelled = manifest[manifest["label"] != ""]
     used = manifest[manifest["split"].isin(SPLITS)]
-    for suite in (_classes(labelled), _sides(labelled), _own(used, extra)):
+    for suite in (_classes(labelled), _sides(labelled, from_format_1), _own(used, extra)):
         failed = [
             message
             for table, expectation, message in suite
@@ -60,7 +60,7 @@ def _classes(labelled: pd.DataFrame) -> Iterator[Check]:
         )
 
 
-def _sides(labelled: pd.DataFrame) -> Iterator[Check]:
+def _sides(labelled: pd.DataFrame, from_format_1: bool) -> Iterator[Check]:
     used = labelled[labelled["split"].isin(SPLITS)]
     if not labelled["given_split"].any():
         counts = labelled.groupby("label")["group"].nunique()
@@ -75,9 +75,11 @@ def _sides(labelled: pd.DataFrame) -> Iterator[Check]:
             return
     classes = sorted(set(labelled["label"]))
     absent = {side: sorted(set(classes) - set(used.loc[used["split"] == side, "label"])) for side in SPLITS}
+    # A split of format 1 needed only two classes on a held-out side, and must go on running.
+    allowed = {side: len(classes) - 2 if from_format_1 and side != "train" else 0 for side in SPLITS}
     yield (
-        used.groupby("label")["split"].nunique().reindex(classes, fill_value=0).to_frame(),
-        gxe.ExpectColumnValuesToBeBetween(column="split", min_value=len(SPLITS)),
+        pd.DataFrame({"too_many": [len(absent[side]) - allowed[side] for side in SPLITS]}),
+        gxe.ExpectColumnValuesToBeBetween(column="too_many", max_value=0),
         _unmeasured(labelled, {side: names for side, names in absent.items() if names}),
     )
     yield (

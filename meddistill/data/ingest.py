@@ -77,7 +77,7 @@ def ingest(listing: Listing, settings: Ingest, intensity: Intensity, ledger: Led
     rows.loc[rows["blank"], "note"] = "blank"
     rows.loc[rows["note"] != "", "split"] = EXCLUDED
 
-    problems = checks.problems(rows[COLUMNS], settings.expectations)
+    problems = checks.problems(rows[COLUMNS], settings.expectations, drawn.from_format_1)
     if unreadable and not settings.skip_unreadable:
         files = "".join(f"\n      {path}: {why}" for path, why in unreadable.items())
         problems.insert(

@@ -36,6 +36,15 @@ class _Row(NamedTuple):
 def split(rows: pd.DataFrame, memories: list[Memory], settings: Ingest) -> list[Placement]:
     """`rows` has key, label, domain, group and the user's own `split`."""
     given = set(rows.loc[rows["label"] != "", "split"])
+    placements = _split(rows, memories, settings, given)
+    measured = {label for label, own in zip(rows["label"], placements, strict=True) if own == Placement("val")}
+    if "val" in given and set(rows["label"]) - measured - {""}:
+        # The user's validation side lacks a class, or lost one to leaks, so their training images fill it up.
+        return _split(rows, memories, settings, given - {"val"})
+    return placements
+
+
+def _split(rows: pd.DataFrame, memories: list[Memory], settings: Ingest, given: set[str]) -> list[Placement]:
     # A side that the user's own split lacks is carved out of their training images.
     carved = ("train", *(side for side in SPLITS[1:] if side not in given))
     allowed = {"": SPLITS, "train": carved, "val": ("val",), "test": ("test",)}

@@ -98,9 +98,3 @@ def downloaded(uri: str) -> Iterator[Path]:
 def open_model(uri: str) -> Predictor:
     with downloaded(uri) as bundle:
         return Predictor(bundle)
-
-
-def __getattr__(name: str) -> Any:
-    from meddistill.tracking import champion
-
-    return getattr(champion, name)

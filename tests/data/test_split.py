@@ -12,7 +12,7 @@ from meddistill.config.ingest import Ingest
 from meddistill.data.balance import differences
 from meddistill.data.ledger import Memory, open_ledger
 from meddistill.data.split import split
-from meddistill.files import digest
+from meddistill.files import digest, write_json
 
 
 def sides(data):
@@ -200,3 +200,18 @@ def test_a_published_split_can_be_ignored(tmp_path):
     root = fill(tmp_path / "in", ["train/a", "train/b", "test/a", "test/b"], each=10)
     assert (sides(ingested(root, tmp_path / "work")) == "test").sum() == 20
     assert (sides(ingested(root, tmp_path / "work", ignore_split=True)) == "test").sum() == 4
+
+
+def test_a_validation_side_that_lacks_a_class_is_filled_from_train(tmp_path):
+    root = fill(tmp_path / "in", ["train/a", "train/b", "train/c", "val/a", "val/b", "test/a", "test/b", "test/c"])
+    data = ingested(root, tmp_path / "work")
+    assert not data.problems and set(data.manifest.query("split == 'val'")["label"]) == {"a", "b", "c"}
+
+
+def test_a_split_of_format_1_is_kept_although_a_side_lacks_a_class(tmp_path):
+    root = fill(tmp_path / "in", ["a", "b", "c"])
+    rows = ingested(root, tmp_path / "first").manifest
+    old = rows["split"].mask(rows["label"] == "c", "train")
+    write_json(tmp_path / f"work/splits/{digest(0, 0.15, 0.1)}.json", dict(zip(rows["key"], old, strict=True)))
+    data = ingested(root, tmp_path / "work")
+    assert not data.problems and data.manifest["split"].tolist() == old.tolist()

@@ -5,9 +5,11 @@ python benchmarks/emtkd.py labels.csv bccd jiangxi --labels 5
 
 import argparse
 import os
+import re
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
@@ -39,10 +41,10 @@ def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int
     settings = [f"target_domain={target}", f"preprocess.labels_per_class={options.labels}"]
     params = compose(options.data, "emtkd", [*settings, f"seed={seed}", f"ingest.seed={seed}", *options.set])
     (expert,), (source,), (student,) = params.teachers.values(), params.sources.values(), params.students.values()
-    cache = caches / str(os.getpid())
+    memo = caches / str(os.getpid())
     with TemporaryDirectory() as scratch:
-        job = prepare(params, Path(scratch), cache)
-        private = replace(prepare(params, Path(scratch), cache, private=True), privacy=Privacy(epsilon=8))
+        job = prepare(params, Path(scratch), memo)
+        private = replace(prepare(params, Path(scratch), memo, private=True), privacy=Privacy(epsilon=8))
         sizes = job.data.rows["domain"].value_counts().drop(target)
 
         def teachers(job: Job, **changes: object) -> list[Trained]:
@@ -57,27 +59,34 @@ def experiment(options: argparse.Namespace, caches: Path, target: str, seed: int
         def distil(job: Job, bank: Bank, **changes: object) -> Trained:
             return train_student(job, student.model_copy(update=changes), bank)
 
-        adapted, plain = teachers(job), teachers(job, adversarial_weight=0)
-        full, control = bank(job, adapted), student.control()
+        adapted, plain = cache(lambda: teachers(job)), cache(lambda: teachers(job, adversarial_weight=0))
+        full, control = cache(lambda: bank(job, adapted())), student.control()
         dann = Teacher.model_validate(
             control.model_dump(include=set(Training.model_fields))
             | {"domains": [], "lr": control.peak_lr, "adversarial_weight": expert.adversarial_weight}
         )
-        models = {
-            "no teacher, the target's labels": train_control(job, control.model_copy(update={"domains": ["target"]})),
-            "no teacher, all labels": train_control(job, control.model_copy(update={"domains": []})),
-            "baseline: one teacher alone (not distilled)": plain[0],
-            "baseline: equal-weight teachers": distil(
-                job, bank(job, plain, weights="equal", attention=False), pseudo_weight=0
+        rows: dict[str, Callable[[], Trained]] = {
+            "no teacher, the target's labels": lambda: train_control(
+                job, control.model_copy(update={"domains": ["target"]})
             ),
-            "baseline: DANN, on the student's network": train_teacher(job, dann),
-            "full method, without privacy": distil(job, full),
-            "  without adaptive weights": distil(job, bank(job, adapted, weights="equal")),
-            "  without domain adaptation": distil(job, bank(job, plain)),
-            "  without pseudo-labels": distil(job, full, pseudo_weight=0),
-            "full method, with privacy at ε = 8": distil(private, bank(private, teachers(private))),
+            "no teacher, all labels": lambda: train_control(job, control),
+            "baseline: one teacher alone (not distilled)": lambda: plain()[0],
+            "baseline: equal-weight teachers": lambda: distil(
+                job, bank(job, plain(), weights="equal", attention=False), pseudo_weight=0
+            ),
+            "baseline: DANN, on the student's network": lambda: train_teacher(job, dann),
+            "full method, without privacy": lambda: distil(job, full()),
+            "  without adaptive weights": lambda: distil(job, bank(job, adapted(), weights="equal")),
+            "  without domain adaptation": lambda: distil(job, bank(job, plain())),
+            "  without pseudo-labels": lambda: distil(job, full(), pseudo_weight=0),
+            "no teacher and no protected image": lambda: train_control(private, control),
+            "full method, with privacy at ε = 8": lambda: distil(private, bank(private, teachers(private))),
         }
-        scores = {name: headline(on_test(job, done)) for name, done in models.items()}
+        scores = {
+            name: headline(on_test(private if name in list(rows)[-2:] else job, train()))
+            for name, train in rows.items()
+            if re.search(options.rows, name)
+        }
     print(target, seed, [round(score["balanced_accuracy"], 3) for score in scores.values()], flush=True)
     return {name: score["balanced_accuracy"] for name, score in scores.items()}
 
@@ -88,6 +97,7 @@ if __name__ == "__main__":
     parser.add_argument("targets", nargs="+")
     parser.add_argument("--labels", type=int, default=5, help="labelled target images a class")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rows", default="", help="a regular expression: train only the rows that it finds")
     parser.add_argument("--jobs", type=int, default=1, help="experiments at once")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()

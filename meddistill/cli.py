@@ -10,6 +10,7 @@ import typer
 from meddistill import study
 from meddistill.errors import UserError, clean_exit
 from meddistill.files import check_replaceable, replacing
+from meddistill.garbage import collect_rarely
 
 if TYPE_CHECKING:
     from meddistill.serving.predictor import Predictor
@@ -52,6 +53,7 @@ def audit(
     assignments: Assignments = None,
 ) -> None:
     """Read, group and split DATA, and report on it. It needs no study."""
+    collect_rarely()
     from meddistill.data.extras import with_table_columns
     from meddistill.data.manifest import COLUMNS, write_rows
     from meddistill.data.scan import scan

@@ -1,6 +1,5 @@
 """One short script for each stage in dvc.yaml: read params, call the library, write outs, log."""
 
-import gc
 import os
 import sys
 from collections.abc import Callable
@@ -8,9 +7,9 @@ from collections.abc import Callable
 from meddistill import study
 from meddistill.config.file import load
 from meddistill.errors import clean_exit
+from meddistill.garbage import collect_rarely
 
-# Imports make millions of lasting objects, which the collector would walk again and again.
-gc.set_threshold(200_000, 20, 20)
+collect_rarely()
 
 
 def run_stage(main: Callable[..., None]) -> None:

@@ -4,7 +4,7 @@ The ledger lies in a folder that git and DVC never rewind. A copy without patien
 travels with `dvc push`. Either one restores the other.
 """
 
-import hmac
+import hashlib
 import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -219,7 +219,8 @@ class Ledger:
                     split.use(key, split.used[old])
 
     def _keyed(self, *parts: object) -> str:
-        return hmac.new(self._secret, digest(*parts).encode(), "sha256").hexdigest()[:DIGEST_LENGTH]
+        text = "\0".join(map(str, parts)).encode(errors="replace")
+        return hashlib.blake2b(text, key=self._secret, digest_size=DIGEST_LENGTH // 2).hexdigest()
 
 
 @contextmanager

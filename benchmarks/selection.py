@@ -118,7 +118,12 @@ def losses(logits: dict[str, np.ndarray], data: Dataset) -> dict[tuple[str, str]
             [unless_beaten(epochs[-1], max(epochs, key=by_score)), max(epochs, key=by_count), epochs[-1]],
         ),
     }
-    for title, own in (("the pick", student), ("the pick, after a weak teacher", "student weak")):
+    students = {"the pick": student} | {
+        f"the pick, after {name} alone": name.replace("teacher", "student")
+        for name in logits
+        if name.startswith("teacher")
+    }
+    for title, own in students.items():
         choices[title] = ([own, "control"], [unless_beaten(own, "control"), max(own, "control", key=by_count), own])
     return {
         (choice, rule): 100 * (max(map(test.__getitem__, candidates)) - test[name])

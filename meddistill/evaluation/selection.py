@@ -12,8 +12,8 @@ from meddistill.evaluation.metrics import Ratios, Tally, headline
 from meddistill.evaluation.predictions import Predictions
 from meddistill.serving.calibration import log_softmax, weigh
 
-CONFIDENCE = 0.9
-"""A model is clearly better if it leads in this share of the resamples."""
+CONFIDENCE = 0.75
+"""Chosen with benchmarks/selection.py, where 0.5 to 0.8 do about as well."""
 
 
 def validation_score(predictions: Predictions, metric: str) -> float:
@@ -25,8 +25,11 @@ def validation_figures(predictions: Predictions, metric: str) -> dict[str, float
 
 
 def clearly_better(challenger: Predictions, holder: Predictions, metric: str, by: float = 0) -> bool:
-    """Both hold the same images."""
-    pairs = zip(_parts(challenger, metric), _parts(holder, metric), strict=True)
+    """It leads by more than one image on the metric, and on the score in most resamples. Both hold the same images."""
+    pairs = list(zip(_parts(challenger, metric), _parts(holder, metric), strict=True))
+    own, other = pairs[0]
+    if (own.value - other.value - by) * len(holder.labels) <= 1 + 1e-9:
+        return False
     lead = np.mean([difference(*pair).low for pair in pairs], axis=0)
     return bool((lead > by).mean() >= CONFIDENCE)
 

@@ -39,6 +39,7 @@ SPENT = {
         (answers(1, confidence=0.9), answers(1, confidence=0.95), "student"),
         (answers(0, confidence=0.98), answers(0, confidence=0.999), "student"),
         (answers(3), answers(2, first_error=10), "student"),
+        (answers(1), answers(0), "student"),
         (answers(8), answers(2), "control"),
         (answers(60, images=1000), answers(45, images=1000), "control"),
     ],

@@ -7,7 +7,8 @@ import numpy as np
 from meddistill.config.training import SelectTeacher
 from meddistill.data.dataset import Dataset
 from meddistill.evaluation.calibration import predictions_on
-from meddistill.evaluation.selection import clearly_better
+from meddistill.evaluation.predictions import Predictions
+from meddistill.evaluation.selection import clearly_better, validation_score
 
 LOWER_IS_BETTER = ("missed_cancers", "parameters")
 
@@ -34,17 +35,21 @@ def rank_teachers(
 
 
 def worth_combining(logits: dict[str, np.ndarray], data: Dataset, metric: str) -> list[str]:
-    """The first teacher, and each further one unless validation can tell that the mean is better without it.
+    """The first teacher, and each further capable one unless the mean is clearly better without it.
 
     `logits` holds each teacher's, best first, on the validation rows and divided by its temperature.
     """
     rows, (first, *others) = data.scored("val"), logits
+
+    def combined(*names: str) -> Predictions:
+        return predictions_on(np.mean([logits[name] for name in names], axis=0), data, rows)
+
+    # A teacher that knows little hardly moves the mean, but the student would still have to learn its features.
+    chance = validation_score(predictions_on(0 * logits[first], data, rows), metric)
+    least = (chance + validation_score(combined(first), metric)) / 2
     team = [first]
     for name in others:
-        without, together = (
-            predictions_on(np.mean([logits[own] for own in names], axis=0), data, rows)
-            for names in (team, [*team, name])
-        )
-        if not clearly_better(without, together, metric):
+        capable = validation_score(combined(name), metric) >= least
+        if capable and not clearly_better(combined(*team), combined(*team, name), metric):
             team.append(name)
     return team

@@ -64,6 +64,7 @@ def test_teachers_that_are_alike_are_combined_and_a_poor_one_is_left_out(job):
     truth, random = np.eye(3)[job.data.labels[job.data.scored("val")]], np.random.default_rng(0)
     logits = {name: 3 * truth + random.normal(size=truth.shape) for name in ("first", "second")}
     logits["poor"] = 5 * random.normal(size=truth.shape)
+    logits["untrained"] = 0.01 * random.normal(size=truth.shape)
     assert worth_combining(logits, job.data, METRIC) == ["first", "second"]
 
 

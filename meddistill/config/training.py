@@ -180,4 +180,4 @@ class Privacy(Section):
     clip: float = Field(1.0, gt=0)
     epochs: int = Field(10, ge=1, le=1000)
     batch_size: int = Field(128, ge=1, le=4096)
-    lr: float = Field(2e-3, gt=0, le=1)
+    lr: float = Field(4e-3, gt=0, le=1)

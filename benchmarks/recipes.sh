@@ -35,8 +35,6 @@ emtkd-cardiac)
 emtkd-blood)
     options=(--recipe emtkd --data "$data/blood-cells/labels.csv" --set target_domain=jiangxi
         --set preprocess.labels_per_class=5) ;;
-few-labels)
-    options=(--data "$data/blood-cells/labels.csv" --set 'ingest.domains=[barcelona]' --set preprocess.labels_per_class=10) ;;
 private)
     options=(--data "$data/blood-cells/labels.csv" --set target_domain=barcelona --set privacy.epsilon=8
         --set teachers.edgenext=null) ;;

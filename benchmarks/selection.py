@@ -48,6 +48,7 @@ SETS = {
     "capsule-endoscopy": ("capsule-endoscopy", []),
     "pneumoniamnist": ("pneumoniamnist.npz", ["preprocess.size=64", "ingest.find_copies=false"]),
 }
+SHOWN = ("teacher efficientnet", "teacher edgenext", "student both", "control")
 WEAK = Teacher(model="compact", mode="probe", min_steps=60)
 
 
@@ -82,8 +83,8 @@ def train_all(job: Job, params: Params) -> dict[str, np.ndarray]:
     return logits | {f"epoch {number}": own for number, own in enumerate(recording.epochs, start=1) if number >= 10}
 
 
-def losses(logits: dict[str, np.ndarray], data: Dataset) -> dict[tuple[str, str], float]:
-    """For each choice and rule, the best candidate's test figure less the chosen one's."""
+def score(logits: dict[str, np.ndarray], data: Dataset) -> tuple[dict[str, Predictions], dict[str, float]]:
+    """Each model's validation predictions and test figure."""
     rows, count = data.scored("val"), len(data.scored("val"))
     val: dict[str, Predictions] = {}
     test = {}
@@ -91,6 +92,12 @@ def losses(logits: dict[str, np.ndarray], data: Dataset) -> dict[tuple[str, str]
         calibration = calibrate(own[:count], data, rows)
         val[name] = predictions_on(own[:count], data, rows, calibration)
         test[name] = headline(predictions_on(own[count:], data, data.scored("test"), calibration))[METRIC]
+    return val, test
+
+
+def losses(logits: dict[str, np.ndarray], data: Dataset) -> dict[tuple[str, str], float]:
+    """For each choice and rule, the best candidate's test figure less the chosen one's."""
+    (val, test), count = score(logits, data), len(data.scored("val"))
 
     def by_count(name: str) -> tuple[float, float]:
         return headline(val[name])[METRIC], -headline(val[name])["loss"]
@@ -138,7 +145,7 @@ if __name__ == "__main__":
     parser.add_argument("results", type=Path)
     parser.add_argument("--splits", type=int, default=3)
     options = parser.parse_args()
-    found = []
+    found, figures = [], {}
     for seed, (name, (path, settings)) in product(range(options.splits), SETS.items()):
         folder = options.results / f"{name}-{seed}"
         if not (folder / "logits.npz").exists():
@@ -146,7 +153,11 @@ if __name__ == "__main__":
                 str(options.data / path), None, [*COMMON, *settings, f"seed={seed}", f"ingest.seed={seed}"]
             )
             np.savez(folder / "logits.npz", **train_all(prepare(params, folder, options.results / name), params))
-        found.append(losses(dict(np.load(folder / "logits.npz")), Dataset(folder / "dataset")))
+        logits, data = dict(np.load(folder / "logits.npz")), Dataset(folder / "dataset")
+        found.append(losses(logits, data))
+        figures[name, seed] = score({key: logits[key] for key in SHOWN}, data)[1]
+    by_set = pd.DataFrame(figures).T.groupby(level=0)
+    print((by_set.mean().map("{:.3f}".format) + by_set.std().map(" ± {:.3f}".format)).to_string())
     table = pd.DataFrame(found, columns=pd.MultiIndex.from_tuples(found[0]))
     cells = (
         table.mean().map("{:.2f}".format) + table.sem().map(" ± {:.2f}".format) + table.max().map(" ({:.1f})".format)

@@ -65,7 +65,10 @@ def _weights(params: Params, settings: Training, checked: Memo) -> str:
     mode = settings.mode if isinstance(settings, Teacher) else "finetune"
     if settings.model in OUR_MODELS and not local:
         if mode == "probe" and settings.pretrained:
-            raise UserError(f"`{settings.model}` has no pretrained weights, so `mode: probe` would freeze random ones.")
+            raise UserError(
+                f"`{settings.model}` has no pretrained weights, so `mode: probe` would freeze random ones. "
+                "Set its `mode` to finetune or, if you mean it, its `pretrained` to false."
+            )
         return mark
     size = settings.size or params.preprocess.size or USUAL_SIZE
     group_norm = bool(params.privacy) and isinstance(settings, Student)

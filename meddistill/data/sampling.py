@@ -33,7 +33,7 @@ def deal(groups: list[Group], settings: Ingest) -> None:
     new = sorted((group for group in groups if not group.side), key=lambda group: group.name)
     random = np.random.default_rng(int(digest(settings.seed, *(group.name for group in new)), 16))
     new = [new[index] for index in random.permutation(len(new))]
-    frequency = Counter(label for group in groups for label in group.classes)
+    frequency = Counter(label for group in new for label in group.classes)
 
     def order(group: Group) -> tuple[str, str, int]:
         """A group of several classes counts under its rarest."""

@@ -25,11 +25,11 @@ def migrate() -> None:
     yaml.width, yaml.preserve_quotes = 200, True
     yaml.indent(sequence=4, offset=2)
     graph = yaml.load(text.replace("# format: 1", "# format: 2"))
+    if "register" not in graph["stages"]:
+        return
     for name, path in NEW_DEPS.items():
         if name in graph["stages"] and path not in graph["stages"][name]["deps"]:
             graph["stages"][name]["deps"].append(path)
-    if "register" not in graph["stages"]:
-        return
     outs, decision = graph["stages"]["register"]["outs"], str(study.DECISION)
     outs[:] = [{out: {"persist": True}} if out == decision else out for out in outs]
     yaml.dump(graph, migrated := io.StringIO())

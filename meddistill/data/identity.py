@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 
+from meddistill.data.listing import some
 from meddistill.data.readers.header import NOBODY, Header
 
 DUMMY = re.compile(r"x+|\W+|9{5,}|123456?7?8?9?0?|patient|test|null|no.?id|de.?identified|redacted", re.IGNORECASE)
@@ -56,7 +57,7 @@ def identify(rows: pd.DataFrame, headers: Mapping[str, Header], table_groups: bo
     identities = {record: Identity("", record.study, record.study) for record in known if not one_study} | people
     if names := sorted({name for _, name in placeholders if name}):
         findings.append(
-            f"The PatientID {_some(names)} is a placeholder, so those files are grouped by study. One patient's "
+            f"The PatientID {_quoted(names)} is a placeholder, so those files are grouped by study. One patient's "
             "studies may lie on both sides: give a table with a `group` column if you know the patients."
         )
     return [identities.get(record, Identity()) if record else Identity() for record in records], findings
@@ -115,12 +116,12 @@ def _people(records: list[_Record]) -> tuple[dict[_Record, Identity], list[str]]
     findings = []
     if parted:
         findings.append(
-            f"{len(parted):,} PatientIDs ({_some(parted)}) each belong to several people, at different issuers, "
+            f"{len(parted):,} PatientIDs ({_quoted(parted)}) each belong to several people, at different issuers, "
             "sites or groups, and were kept apart."
         )
     if joined:
         findings.append(
-            f"{len(joined):,} PatientIDs ({_some(joined)}) occur at several sites or in several groups. Each was "
+            f"{len(joined):,} PatientIDs ({_quoted(joined)}) occur at several sites or in several groups. Each was "
             "taken for one person, whose images lie on one side. To part them, set IssuerOfPatientID in the files."
         )
     return identities, findings
@@ -159,5 +160,5 @@ def _lasting(record: _Record) -> str:
     return f"{record.id} ({site})" if site else record.id
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in sorted(names)[:3]) + (", …" if len(names) > 3 else "")
+def _quoted(names: list[str]) -> str:
+    return some((f"`{name}`" for name in sorted(names)), 3)

@@ -53,8 +53,7 @@ def predictions_on(
 
 def reliability(predictions: Predictions) -> np.ndarray:
     """For each occupied bin of the label's probability: its mean, the accuracy, and the bin's share of the images."""
-    confidence = predictions.probabilities[np.arange(len(predictions.labels)), predictions.called]
-    right = predictions.called == predictions.labels
+    confidence, right = predictions.confidence, predictions.called == predictions.labels
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     masks = [bins == index for index in np.unique(bins)]
     return np.array([[confidence[mask].mean(), right[mask].mean(), mask.mean()] for mask in masks])

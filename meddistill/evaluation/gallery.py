@@ -34,8 +34,7 @@ def explained_cases(
 ) -> dict[str, list[dict[str, Any]]]:
     """`examples` of each class and the worst `errors`, from different groups. Each is also saved in `folder`."""
     cases = pd.DataFrame({"row": rows, "group": data.groups[rows], "true": data.labels[rows]})
-    called = predictions.called
-    cases = cases.assign(called=called, confidence=predictions.probabilities[np.arange(len(rows)), called])
+    cases = cases.assign(called=predictions.called, confidence=predictions.confidence)
     right = cases[(cases["true"] == cases["called"]) & (cases["true"] < CLASSES_SHOWN)].drop_duplicates(
         ["true", "group"]
     )

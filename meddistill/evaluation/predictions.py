@@ -28,6 +28,11 @@ class Predictions:
         return np.exp(self.log_probabilities)
 
     @property
+    def confidence(self) -> np.ndarray:
+        """The probability of the class that was called."""
+        return self.probabilities[np.arange(len(self.labels)), self.called]
+
+    @property
     def class_count(self) -> int:
         return self.log_probabilities.shape[1]
 

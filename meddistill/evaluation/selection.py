@@ -28,7 +28,8 @@ def clearly_better(challenger: Predictions, holder: Predictions, metric: str, by
     """It leads by more than one image on the metric, and on the score in most resamples. Both hold the same images."""
     pairs = list(zip(_parts(challenger, metric), _parts(holder, metric), strict=True))
     own, other = pairs[0]
-    if (own.value - other.value - by) * len(holder.labels) <= 1 + 1e-9:
+    images_ahead = (own.value - other.value - by) * len(holder.labels)
+    if images_ahead <= 1 + 1e-9:  # Rounding must not make one image more than one.
         return False
     lead = np.mean([difference(*pair).low for pair in pairs], axis=0)
     return bool((lead > by).mean() >= CONFIDENCE)
